@@ -1,0 +1,41 @@
+/* Errors are values. A function that can fail takes a `struct error *` last, and returns false or
+ * NULL once it has filled it in. A message is one line in lower case with no full stop. It quotes
+ * its subject and, where there is one, gives the way out after a semicolon. */
+#pragma once
+
+#include <errno.h>
+#include <stdbool.h>
+
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+/* The values are the tools' exit statuses. */
+enum error_kind {
+    ERROR_NONE = 0,
+    ERROR_FAILED = 1, /* a bad checkpoint, download or input */
+    ERROR_USAGE = 2,  /* wrong usage or a refused combination */
+};
+
+struct error {
+    enum error_kind kind;
+    char message[1024];
+};
+
+/* Each of these is an expression whose value is false: `return error_fail(err, ...)`. */
+#define error_fail(err, ...) error_false(error_set(err, ERROR_FAILED, 0, __VA_ARGS__))
+#define error_usage(err, ...) error_false(error_set(err, ERROR_USAGE, 0, __VA_ARGS__))
+/* Appends ": " and the text of errno. */
+#define error_errno(err, ...) error_false(error_set(err, ERROR_FAILED, errno, __VA_ARGS__))
+#define error_memory(err) error_fail(err, "out of memory")
+/* Puts "CONTEXT: " before the message that `err` already holds. */
+#define error_prefix(err, ...) error_false(error_add_context(err, __VA_ARGS__))
+
+/* Messages quote untrusted text, so control characters and broken UTF-8 become '?'. */
+struct error *error_set(struct error *err, enum error_kind kind, int errnum, const char *format,
+                        ...) PRINTF_LIKE(4);
+struct error *error_add_context(struct error *err, const char *format, ...) PRINTF_LIKE(2);
+
+/* Inline, so that compilers and analyzers see that the macros above yield false. */
+static inline bool error_false(const struct error *err) {
+    (void)err;
+    return false;
+}

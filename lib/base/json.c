@@ -1,0 +1,121 @@
+#include "lib/base/json.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define PACKED_NUL "\xC0\x80"
+
+const cJSON *json_get(const cJSON *object, const char *key) {
+    if (!cJSON_IsObject(object))
+        return NULL;
+    const cJSON *member = cJSON_GetObjectItemCaseSensitive(object, key);
+    return cJSON_IsNull(member) ? NULL : member;
+}
+
+bool json_is_integer(const cJSON *node) {
+    if (!cJSON_IsNumber(node))
+        return false;
+    if (node->valuestring)
+        return !strpbrk(node->valuestring, ".eE");
+    return isfinite(node->valuedouble) && node->valuedouble == trunc(node->valuedouble);
+}
+
+bool json_to_int(const cJSON *node, int64_t *value) {
+    if (!cJSON_IsNumber(node))
+        return false;
+    if (node->valuestring && json_is_integer(node)) {
+        errno = 0;
+        *value = strtoll(node->valuestring, NULL, 10);
+        return !errno;
+    }
+    if (!(fabs(node->valuedouble) <= 0x1p53) || node->valuedouble != trunc(node->valuedouble))
+        return false;
+    *value = (int64_t)node->valuedouble;
+    return true;
+}
+
+/* Appends `string` with `nul` in place of each packed NUL. */
+static void add_unpacked(struct buf *out, const char *string, const char *nul, size_t nul_length) {
+    for (const char *found; (found = strstr(string, PACKED_NUL)); string = found + 2) {
+        buf_add(out, string, (size_t)(found - string));
+        buf_add(out, nul, nul_length);
+    }
+    buf_add_str(out, string);
+}
+
+void json_unpack_string(const char *string, struct buf *out) {
+    add_unpacked(out, string, "", 1);
+}
+
+bool json_read_bool(const cJSON *object, const char *key, bool *value, struct error *err) {
+    const cJSON *member = json_get(object, key);
+    if (!member)
+        return true;
+    if (!cJSON_IsBool(member))
+        return error_fail(err, "'%s' must be true or false", key);
+    *value = cJSON_IsTrue(member);
+    return true;
+}
+
+bool json_read_int(const cJSON *object, const char *key, int min, int max, int *value,
+                   struct error *err) {
+    const cJSON *member = json_get(object, key);
+    int64_t whole;
+    if (!member)
+        return true;
+    if (!json_to_int(member, &whole) || whole < min || whole > max)
+        return error_fail(err, "'%s' must be a whole number from %d to %d", key, min, max);
+    *value = (int)whole;
+    return true;
+}
+
+bool json_read_number(const cJSON *object, const char *key, double *value, struct error *err) {
+    const cJSON *member = json_get(object, key);
+    if (!member)
+        return true;
+    if (!cJSON_IsNumber(member) || !isfinite(member->valuedouble))
+        return error_fail(err, "'%s' must be a finite number", key);
+    *value = member->valuedouble;
+    return true;
+}
+
+bool json_read_string(const cJSON *object, const char *key, const char **value, struct error *err) {
+    const cJSON *member = json_get(object, key);
+    if (!member)
+        return true;
+    if (!cJSON_IsString(member))
+        return error_fail(err, "'%s' must be a string", key);
+    *value = member->valuestring;
+    return true;
+}
+
+cJSON *json_new_int(int64_t value) {
+    char digits[24];
+    snprintf(digits, sizeof digits, "%" PRId64, value);
+    return cJSON_CreateRaw(digits);
+}
+
+cJSON *json_new_text(const char *text, size_t length) {
+    struct buf packed = {0};
+    for (const char *nul; length && (nul = memchr(text, 0, length)); text = nul + 1) {
+        buf_add(&packed, text, (size_t)(nul - text));
+        buf_add_str(&packed, PACKED_NUL);
+        length -= (size_t)(nul - text) + 1;
+    }
+    buf_add(&packed, text, length);
+    cJSON *node = packed.failed ? NULL : cJSON_CreateString(buf_str(&packed));
+    buf_release(&packed);
+    return node;
+}
+
+void json_print(const cJSON *node, bool indented, struct buf *out) {
+    char *text = indented ? cJSON_Print(node) : cJSON_PrintUnformatted(node);
+    if (text)
+        add_unpacked(out, text, "\\u0000", 6);
+    else
+        out->failed = true;
+    cJSON_free(text);
+}

@@ -1,0 +1,9 @@
+/* TOML, read by toml++ and handed over as JSON. */
+#pragma once
+
+#include "lib/base/json.h"
+
+/* Parses one document into an object that the caller frees. Integers keep all 64 bits and floats
+ * stay floats (see json_is_integer); dates and times become strings; inf and nan are refused. The
+ * message gives the line; the caller adds the input's name. */
+cJSON *toml_parse(const char *text, size_t length, struct error *err);

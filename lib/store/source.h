@@ -1,0 +1,30 @@
+/* The files of a model, wherever they are: a directory, a hub id, a tar archive, or "-" for an
+ * archive on stdin. A source belongs to one thread. */
+#pragma once
+
+#include <stdint.h>
+
+#include "lib/base/json.h"
+
+struct source;
+
+/* Where a file's bytes lie. The descriptor belongs to the source and lives as long as it does. */
+struct extent {
+    int fd; /* -1: the model has no such file */
+    uint64_t offset, size;
+};
+
+/* `name` is MODEL as the user typed it. A hub model's files are downloaded when first asked for. */
+struct source *source_open(const char *name, struct error *err);
+void source_close(struct source *source);
+const char *source_name(const struct source *source);
+
+/* `file` is relative to the model's root. An absent file is no error in these three: it gives
+ * fd -1, `*found` false, or `*json` NULL. Messages name the model and the file. */
+bool source_find(struct source *source, const char *file, struct extent *extent, struct error *err);
+/* Text as file_clean_text leaves it, of at most `limit` bytes. */
+bool source_read_text(struct source *source, const char *file, size_t limit, struct buf *text,
+                      bool *found, struct error *err);
+/* A JSON object of at most `limit` bytes, which the caller frees. */
+bool source_read_json(struct source *source, const char *file, size_t limit, cJSON **json,
+                      struct error *err);

@@ -1,0 +1,28 @@
+/* The tensors of a checkpoint: model.safetensors, or the shards that its index names. */
+#pragma once
+
+#include "lib/store/source.h"
+
+enum { TENSOR_MAX_RANK = 8 };
+
+struct tensor {
+    const char *name;
+    const char *dtype; /* as safetensors spells it: "BF16" */
+    int rank;
+    int64_t shape[TENSOR_MAX_RANK];
+    uint64_t bytes;
+    int shard;       /* an index into the set's files */
+    uint64_t offset; /* from the start of that file; not aligned */
+};
+
+struct tensor_set;
+
+/* Reads and checks every header, and no tensor data. `source` must outlive the set. */
+struct tensor_set *tensors_open(struct source *source, struct error *err);
+void tensors_close(struct tensor_set *set);
+
+size_t tensors_count(const struct tensor_set *set);
+/* All tensors, as one array. */
+const struct tensor *tensors_all(const struct tensor_set *set);
+/* An element of that array, or NULL. */
+const struct tensor *tensors_find(const struct tensor_set *set, const char *name);

@@ -1,0 +1,19 @@
+/* Token ids back to text, one at a time. What comes out is always whole UTF-8: an unfinished
+ * character is held back, and bytes that can form none become U+FFFD. */
+#pragma once
+
+#include "lib/text/tokenizer.h"
+
+/* Plain data, so a copy is a snapshot. */
+struct detokenizer {
+    const struct tokenizer *tokenizer;
+    bool at_start; /* the decoder may still strip a leading space */
+    unsigned char held[3], held_count;
+};
+
+/* `continues`: the tokens follow earlier text, so a leading space is part of the result. */
+struct detokenizer detokenizer_start(const struct tokenizer *tokenizer, bool continues);
+/* Appends the token's text, a special token's too. An id that the tokenizer lacks gives none. */
+void detokenizer_add(struct detokenizer *state, int32_t id, struct buf *out);
+/* Appends U+FFFD if the text ended inside a character. */
+void detokenizer_finish(struct detokenizer *state, struct buf *out);
