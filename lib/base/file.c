@@ -46,6 +46,20 @@ bool file_clean_text(struct buf *text, const char *name, struct error *err) {
     return true;
 }
 
+bool file_read_at(int fd, void *bytes, size_t length, uint64_t offset) {
+    for (size_t done = 0; done < length;) {
+        ssize_t got = pread(fd, (char *)bytes + done, length - done, (off_t)(offset + done));
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got == 0)
+            errno = ENODATA;
+        if (got <= 0)
+            return false;
+        done += (size_t)got;
+    }
+    return true;
+}
+
 bool file_write_all(int fd, const void *bytes, size_t length) {
     for (const char *at = bytes; length;) {
         ssize_t written = write(fd, at, length);

@@ -15,6 +15,8 @@ enum { JSON_MAX_DEPTH = 256 };
  * repeated keys, trailing text, and more than `max_values` values (a node takes about 100 bytes).
  * The message gives the line or key; the caller adds the input's name. Free with cJSON_Delete. */
 cJSON *json_parse(const char *text, size_t length, size_t max_values, struct error *err);
+/* The same, for a document that must be an object. */
+cJSON *json_parse_object(const char *text, size_t length, size_t max_values, struct error *err);
 
 /* A member by its exact name. NULL if it is absent or null, or if `object` is no object. */
 const cJSON *json_get(const cJSON *object, const char *key);

@@ -210,3 +210,12 @@ cJSON *json_parse(const char *text, size_t length, size_t max_values, struct err
     free(s.spellings);
     return root;
 }
+
+cJSON *json_parse_object(const char *text, size_t length, size_t max_values, struct error *err) {
+    cJSON *root = json_parse(text, length, max_values, err);
+    if (!root || cJSON_IsObject(root))
+        return root;
+    cJSON_Delete(root);
+    error_fail(err, "expected a JSON object");
+    return NULL;
+}

@@ -19,6 +19,9 @@ struct source *source_open(const char *name, struct error *err);
 void source_close(struct source *source);
 const char *source_name(const struct source *source);
 
+/* Whether the model is known to have `file`. It downloads nothing. */
+bool source_has(struct source *source, const char *file);
+
 /* `file` is relative to the model's root. An absent file is no error in these three: it gives
  * fd -1, `*found` false, or `*json` NULL. Messages name the model and the file. */
 bool source_find(struct source *source, const char *file, struct extent *extent, struct error *err);

@@ -21,6 +21,14 @@ struct tensor_set;
 struct tensor_set *tensors_open(struct source *source, struct error *err);
 void tensors_close(struct tensor_set *set);
 
+/* One safetensors file of the set. */
+struct shard {
+    char *label; /* MODEL/FILE, for messages */
+    struct extent extent;
+};
+
+const struct shard *tensors_shard(const struct tensor_set *set, int index);
+
 size_t tensors_count(const struct tensor_set *set);
 /* All tensors, as one array. */
 const struct tensor *tensors_all(const struct tensor_set *set);

@@ -1,0 +1,16 @@
+/* What a directory, an archive and a hub repository each supply to source.c. */
+#pragma once
+
+#include "lib/store/source.h"
+
+/* `file` always passes path_is_plain. */
+struct source_kind {
+    /* Returns the state that the others take. `name` outlives it. */
+    void *(*open)(const char *name, struct error *err);
+    bool (*has)(void *state, const char *file);
+    /* The caller owns the descriptor, and has preset it to -1 for an absent file. */
+    bool (*find)(void *state, const char *file, struct extent *extent, struct error *err);
+    void (*close)(void *state);
+};
+
+extern const struct source_kind source_directory;
