@@ -111,8 +111,20 @@ cJSON *json_new_text(const char *text, size_t length) {
     return node;
 }
 
+/* cJSON prints a number from its double, and a raw node from its `valuestring`. */
+static void use_spellings(cJSON *node) {
+    if (cJSON_IsNumber(node) && node->valuestring)
+        node->type ^= cJSON_Number | cJSON_Raw;
+    for (cJSON *child = node->child; child; child = child->next)
+        use_spellings(child);
+}
+
 void json_print(const cJSON *node, bool indented, struct buf *out) {
-    char *text = indented ? cJSON_Print(node) : cJSON_PrintUnformatted(node);
+    cJSON *copy = cJSON_Duplicate(node, true);
+    if (copy)
+        use_spellings(copy);
+    char *text = indented ? cJSON_Print(copy) : cJSON_PrintUnformatted(copy);
+    cJSON_Delete(copy);
     if (text)
         add_unpacked(out, text, "\\u0000", 6);
     else

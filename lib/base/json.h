@@ -40,6 +40,6 @@ bool json_read_string(const cJSON *object, const char *key, const char **value, 
 cJSON *json_new_int(int64_t value);
 cJSON *json_new_text(const char *text, size_t length);
 
-/* Appends `node` to `out` on one line, or indented. A NULL node, which is what cJSON's
- * constructors give when memory runs out, marks `out` as failed. */
+/* Appends `node` to `out` on one line, or indented, with numbers as they were spelled. A NULL node,
+ * which is what cJSON's constructors give when memory runs out, marks `out` as failed. */
 void json_print(const cJSON *node, bool indented, struct buf *out);

@@ -1,7 +1,6 @@
 #include "lib/base/progress.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -75,7 +74,6 @@ static void draw_bar(const struct progress *meter, const char *figures) {
 
 void progress_start(struct progress *meter, const char *verb, const char *subject, uint64_t done,
                     uint64_t total) {
-    const char *term = getenv("TERM");
     double now = clock_seconds();
     *meter = (struct progress){
         .done = done,
@@ -83,7 +81,7 @@ void progress_start(struct progress *meter, const char *verb, const char *subjec
         .first = done,
         .start = now,
         .next_report = now + QUIET_SECONDS,
-        .terminal = isatty(STDERR_FILENO) && !(term && str_equal(term, "dumb")),
+        .terminal = isatty(STDERR_FILENO) && !str_equal(env_or("TERM", ""), "dumb"),
     };
     snprintf(meter->label, sizeof meter->label, "%s %s", verb, subject);
     utf8_make_printable(meter->label);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -23,6 +24,12 @@ static inline bool str_starts_with(const char *text, const char *prefix) {
 static inline bool str_ends_with(const char *text, const char *suffix) {
     size_t length = strlen(text), tail = strlen(suffix);
     return length >= tail && str_equal(text + length - tail, suffix);
+}
+
+/* An environment variable, or `fallback` if it is unset or empty. */
+static inline const char *env_or(const char *name, const char *fallback) {
+    const char *value = getenv(name);
+    return value && *value ? value : fallback;
 }
 
 /* Seconds on a monotonic clock. */
