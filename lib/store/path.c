@@ -3,10 +3,11 @@
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "lib/base/util.h"
+#include "lib/base/file.h"
 
 /* Whether a part of a path is "", "." or "..". */
 static bool is_special(const char *part, size_t length) {
@@ -88,4 +89,19 @@ bool path_make_parents(const char *path, struct error *err) {
             return error_errno(err, "cannot create '%s'", folder);
     }
     return true;
+}
+
+bool path_replace(const char *path, const void *bytes, size_t length, struct error *err) {
+    char aside[PATH_MAX];
+    if (!path_make_parents(path, err) || !path_format(aside, err, "%s.%d.tmp", path, gettid()))
+        return false;
+    int fd = open(aside, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return error_errno(err, "cannot create '%s'", aside);
+    bool written = file_write_all(fd, bytes, length);
+    if (!close(fd) && written && !rename(aside, path))
+        return true;
+    error_errno(err, "cannot write '%s'", path);
+    unlink(aside);
+    return false;
 }

@@ -18,5 +18,8 @@ bool path_format(char path[PATH_MAX], struct error *err, const char *format, ...
 /* Opens a whole regular file, or gives fd -1 if there is none. It never waits on a FIFO. */
 bool path_open(const char *path, struct extent *extent, struct error *err);
 
+/* Gives `path` these contents in one step, creating its folders. */
+bool path_replace(const char *path, const void *bytes, size_t length, struct error *err);
+
 /* Creates every folder that `path` names before its last slash. */
 bool path_make_parents(const char *path, struct error *err);

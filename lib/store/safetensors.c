@@ -6,10 +6,9 @@
 
 #include "lib/base/file.h"
 #include "lib/base/util.h"
+#include "lib/store/advice.h"
 
 enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000, MAX_HEADER_VALUES = 4 << 20 };
-
-#define FETCH_AGAIN "; download or copy it again"
 
 static const struct dtype {
     const char *name;

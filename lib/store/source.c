@@ -7,6 +7,7 @@
 
 #include "lib/base/file.h"
 #include "lib/base/util.h"
+#include "lib/store/advice.h"
 #include "lib/store/path.h"
 #include "lib/store/source_kinds.h"
 
@@ -24,9 +25,16 @@ struct source {
 
 static const struct source_kind *choose_kind(const char *name, struct error *err) {
     struct stat status;
-    if (!stat(name, &status) && S_ISDIR(status.st_mode))
-        return &source_directory;
-    error_fail(err, "'%s' is not a directory", name);
+    if (str_equal(name, "-"))
+        return &source_archive;
+    if (!stat(name, &status))
+        return S_ISDIR(status.st_mode) ? &source_directory : &source_archive;
+    if (errno != ENOENT && errno != ENOTDIR)
+        error_errno(err, "cannot open '%s'", name);
+    else if (hub_is_id(name))
+        return &source_hub;
+    else
+        error_fail(err, "'%s' does not exist" NAME_A_MODEL, name);
     return NULL;
 }
 

@@ -13,4 +13,7 @@ struct source_kind {
     void (*close)(void *state);
 };
 
-extern const struct source_kind source_directory;
+extern const struct source_kind source_directory, source_archive, source_hub;
+
+/* Whether `name` has the form org/name[@revision]. */
+bool hub_is_id(const char *name);

@@ -11,6 +11,7 @@
 
 #include <cmocka.h>
 
+#include "lib/base/util.h"
 #include "lib/store/path.h"
 
 struct kept_path {
@@ -25,8 +26,7 @@ struct scratch {
 
 struct scratch *scratch_new(void) {
     struct scratch *scratch = test_calloc(1, sizeof *scratch);
-    const char *parent = getenv("TMPDIR");
-    snprintf(scratch->root, PATH_MAX, "%s/met-test-XXXXXX", parent && *parent ? parent : "/tmp");
+    snprintf(scratch->root, PATH_MAX, "%s/met-test-XXXXXX", env_or("TMPDIR", "/tmp"));
     assert_non_null(mkdtemp(scratch->root));
     return scratch;
 }
