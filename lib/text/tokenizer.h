@@ -25,6 +25,8 @@ void tokenizer_free(struct tokenizer *tokenizer);
 int tokenizer_size(const struct tokenizer *tokenizer);
 /* The id of the added or ordinary token that tokenizer.json spells so, or -1. */
 int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *token);
+/* Whether tokenizer.json flags the token as special; false for an id that it lacks. */
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
 
 /* Special tokens are control tokens. This makes control tokens also of the other added tokens
  * that a chat template uses as markers, such as </think>. Call it before sharing the tokenizer. */

@@ -1,0 +1,53 @@
+#include "lib/text/tokenizer.h"
+
+#include <stdlib.h>
+
+#include "lib/text/tokenizer/stages.h"
+
+/* `truncation` and `padding` are left alone: they are leftovers of the last call before the file
+ * was saved, and transformers sets them anew for each call. */
+static bool load_stages(struct tokenizer *t, const cJSON *json, struct error *err) {
+    const cJSON *added = json_get(json, "added_tokens");
+    return bpe_load(&t->model, json_get(json, "model"), (size_t)cJSON_GetArraySize(added), err) &&
+           normalizer_load(&t->normalizer, json, err) &&
+           added_load(&t->added, added, &t->model.vocab, &t->normalizer, err) &&
+           pretokenizer_load(&t->pretokenizer, json, err) &&
+           postprocessor_load(&t->postprocessor, json, &t->model.vocab, err) &&
+           decoder_load(&t->decoder, json, err);
+}
+
+struct tokenizer *tokenizer_from_json(const cJSON *json, struct error *err) {
+    struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
+    if (tokenizer ? load_stages(tokenizer, json, err) : error_memory(err))
+        return tokenizer;
+    tokenizer_free(tokenizer);
+    return NULL;
+}
+
+void tokenizer_free(struct tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    added_release(&tokenizer->added);
+    normalizer_release(&tokenizer->normalizer);
+    pretokenizer_release(&tokenizer->pretokenizer);
+    bpe_release(&tokenizer->model);
+    postprocessor_release(&tokenizer->postprocessor);
+    decoder_release(&tokenizer->decoder);
+    free(tokenizer);
+}
+
+int tokenizer_size(const struct tokenizer *tokenizer) {
+    return (int)tokenizer->model.vocab.size;
+}
+
+int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *token) {
+    return vocab_find(&tokenizer->model.vocab, slice_of_str(token));
+}
+
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id) {
+    return vocab_flags(&tokenizer->model.vocab, id) & TOKEN_SPECIAL;
+}
+
+void tokenizer_reserve_markers(struct tokenizer *tokenizer, const char *template_source) {
+    added_reserve_markers(&tokenizer->model.vocab, template_source);
+}
