@@ -2,17 +2,12 @@
 
 #include <endian.h>
 #include <ftw.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-#include <cmocka.h>
 
 #include "lib/base/util.h"
 #include "lib/store/path.h"
+#include "tests/support/check.h"
 
 struct kept_path {
     struct kept_path *next;
