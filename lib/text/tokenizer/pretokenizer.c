@@ -7,6 +7,7 @@ struct pass {
     const struct pretokenizer *pretokenizer;
     struct pretokenizer_scratch *scratch;
     struct bpe_encoder *encoder;
+    bool at_start;
 };
 
 /* A split step at work on one text. The piece from `start` to `end` may still grow. */
@@ -14,17 +15,15 @@ struct split {
     const struct pass *pass;
     const struct pretokenizer_step *step;
     struct slice text;
-    bool at_start;
     size_t start, end;
     bool after_match;
 };
 
 static bool run_from(const struct pass *pass, const struct pretokenizer_step *step,
-                     struct slice text, bool at_start);
+                     struct slice text);
 
 static bool finish_piece(const struct split *s) {
-    return run_from(s->pass, s->step + 1, slice_cut(s->text, s->start, s->end),
-                    s->at_start && !s->start);
+    return run_from(s->pass, s->step + 1, slice_cut(s->text, s->start, s->end));
 }
 
 static bool continues_piece(enum split_behavior behavior, bool after_match, bool is_match) {
@@ -82,7 +81,7 @@ static void spell_bytes(struct slice text, struct buf *out) {
 }
 
 static bool run_from(const struct pass *pass, const struct pretokenizer_step *step,
-                     struct slice text, bool at_start) {
+                     struct slice text) {
     struct pretokenizer_scratch *scratch = pass->scratch;
     struct error *err = pass->encoder->err;
     if (!text.length)
@@ -90,24 +89,24 @@ static bool run_from(const struct pass *pass, const struct pretokenizer_step *st
     if (step == pass->pretokenizer->steps + pass->pretokenizer->count)
         return bpe_encode(pass->encoder, text);
     if (step->kind == PRETOKENIZE_SPLIT) {
-        struct split s = {.pass = pass, .step = step, .text = text, .at_start = at_start};
+        struct split s = {.pass = pass, .step = step, .text = text};
         return pattern_scan(step->pattern, &scratch->matcher, text, take_segment, &s, err) &&
                finish_piece(&s);
     }
     struct buf *out = step->kind == PRETOKENIZE_SPACES ? &scratch->spaced : &scratch->spelled;
     buf_set_length(out, 0);
     if (step->kind == PRETOKENIZE_SPACES)
-        mark_spaces(step, text, at_start, out);
+        mark_spaces(step, text, pass->at_start, out);
     else
         spell_bytes(text, out);
-    return buf_check(out, err) && run_from(pass, step + 1, slice_of_buf(out), at_start);
+    return buf_check(out, err) && run_from(pass, step + 1, slice_of_buf(out));
 }
 
 bool pretokenizer_apply(const struct pretokenizer *pretokenizer,
                         struct pretokenizer_scratch *scratch, struct slice text, bool at_start,
                         struct bpe_encoder *encoder) {
-    struct pass pass = {pretokenizer, scratch, encoder};
-    return run_from(&pass, pretokenizer->steps, text, at_start);
+    struct pass pass = {pretokenizer, scratch, encoder, at_start};
+    return run_from(&pass, pretokenizer->steps, text);
 }
 
 void pretokenizer_scratch_release(struct pretokenizer_scratch *scratch) {

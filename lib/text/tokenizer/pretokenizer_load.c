@@ -83,6 +83,9 @@ static bool read_metaspace(void *pretokenizer, const cJSON *json, struct error *
     struct pretokenizer_step *step = add_step(pretokenizer, PRETOKENIZE_SPACES);
     if (!steps_read_metaspace(json, &step->space, &step->scheme, err))
         return false;
+    /* Which piece is first would then depend on where each byte was before the normalizer. */
+    if (step->scheme == PREPEND_FIRST && step != ((struct pretokenizer *)pretokenizer)->steps)
+        return error_fail(err, "the prepend_scheme 'first' is not supported after another step");
     return !split || add_split(pretokenizer, pattern_from_text(slice_of_buf(&step->space), err),
                                SPLIT_WITH_NEXT, false);
 }
