@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PACKED_NUL "\xC0\x80"
-
 const cJSON *json_get(const cJSON *object, const char *key) {
     if (!cJSON_IsObject(object))
         return NULL;
@@ -39,7 +37,7 @@ bool json_to_int(const cJSON *node, int64_t *value) {
 
 /* Appends `string` with `nul` in place of each packed NUL. */
 static void add_unpacked(struct buf *out, const char *string, const char *nul, size_t nul_length) {
-    for (const char *found; (found = strstr(string, PACKED_NUL)); string = found + 2) {
+    for (const char *found; (found = strstr(string, JSON_PACKED_NUL)); string = found + 2) {
         buf_add(out, string, (size_t)(found - string));
         buf_add(out, nul, nul_length);
     }
@@ -102,7 +100,7 @@ cJSON *json_new_text(const char *text, size_t length) {
     struct buf packed = {0};
     for (const char *nul; length && (nul = memchr(text, 0, length)); text = nul + 1) {
         buf_add(&packed, text, (size_t)(nul - text));
-        buf_add_str(&packed, PACKED_NUL);
+        buf_add_str(&packed, JSON_PACKED_NUL);
         length -= (size_t)(nul - text) + 1;
     }
     buf_add(&packed, text, length);
@@ -130,4 +128,30 @@ void json_print(const cJSON *node, bool indented, struct buf *out) {
     else
         out->failed = true;
     cJSON_free(text);
+}
+
+cJSON *json_borrow(const cJSON *node) {
+    cJSON *borrowed = cJSON_CreateNull();
+    if (borrowed) {
+        *borrowed = *node;
+        borrowed->next = borrowed->prev = NULL;
+        borrowed->string = NULL;
+        borrowed->type |= cJSON_IsReference;
+    }
+    return borrowed;
+}
+
+bool json_add(cJSON *object, const char *key, cJSON *item) {
+    if (cJSON_AddItemToObject(object, key, item))
+        return true;
+    cJSON_Delete(item);
+    return false;
+}
+
+bool json_set(cJSON *object, const char *key, cJSON *item) {
+    cJSON *old = cJSON_GetObjectItemCaseSensitive(object, key);
+    if (!json_add(object, key, item))
+        return false;
+    return !old ||
+           cJSON_ReplaceItemViaPointer(object, old, cJSON_DetachItemViaPointer(object, item));
 }

@@ -10,6 +10,7 @@
 #include "lib/base/buf.h"
 
 enum { JSON_MAX_DEPTH = 256 };
+#define JSON_PACKED_NUL "\xC0\x80"
 
 /* Parses one document, after an optional BOM. Refuses invalid UTF-8, bad escapes and numbers,
  * repeated keys, trailing text, and more than `max_values` values (a node takes about 100 bytes).
@@ -43,3 +44,10 @@ cJSON *json_new_text(const char *text, size_t length);
 /* Appends `node` to `out` on one line, or indented, with numbers as they were spelled. A NULL node,
  * which is what cJSON's constructors give when memory runs out, marks `out` as failed. */
 void json_print(const cJSON *node, bool indented, struct buf *out);
+
+/* A node that shares the contents of `node`, which must outlive it. NULL when memory runs out. */
+cJSON *json_borrow(const cJSON *node);
+/* These take `item` over, and return false if it is NULL or memory runs out. The first appends
+ * without a search; the second replaces a member of that name, in its place. */
+bool json_add(cJSON *object, const char *key, cJSON *item);
+bool json_set(cJSON *object, const char *key, cJSON *item);
