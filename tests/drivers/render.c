@@ -1,0 +1,81 @@
+/* Renders templates for the Python tests: a JSON request on each line of stdin, and on each line of
+ * stdout {"text": ...} or {"error": ...}. A request has "now", and either "template" and
+ * "variables", or "model" and what `struct chat_input` holds. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "lib/text/chat.h"
+#include "lib/text/jinja/jinja.h"
+
+static bool render_template(const cJSON *request, time_t now, struct prompt_text *out,
+                            struct error *err) {
+    const char *packed = "";
+    if (!json_read_string(request, "template", &packed, err))
+        return false;
+    struct buf source = {0};
+    json_unpack_string(packed, &source);
+    struct jinja_template *template = jinja_compile(buf_str(&source), source.length, err);
+    buf_release(&source);
+    bool ok = template && jinja_render(template, json_get(request, "variables"), now, out, err);
+    jinja_free(template);
+    return ok;
+}
+
+static bool render_chat(const char *model, const cJSON *request, time_t now,
+                        struct prompt_text *out, struct error *err) {
+    struct chat_input input = {
+        .messages = json_get(request, "messages"),
+        .tools = json_get(request, "tools"),
+        .kwargs = json_get(request, "kwargs"),
+        .add_generation_prompt = cJSON_IsTrue(json_get(request, "add_generation_prompt")),
+        .now = now,
+    };
+    struct source *source = source_open(model, err);
+    if (!source)
+        return false;
+    struct chat_template *chat;
+    bool ok = chat_template_load(source, NULL, &chat, err) &&
+              (chat ? chat_template_render(chat, &input, out, err)
+                    : error_fail(err, "the model has no chat template"));
+    chat_template_free(chat);
+    source_close(source);
+    return ok;
+}
+
+static bool render(const char *line, size_t length, struct prompt_text *out, struct error *err) {
+    cJSON *request = json_parse(line, length, SIZE_MAX, err);
+    const char *model = NULL;
+    int now = 0;
+    bool ok = request && json_read_string(request, "model", &model, err) &&
+              json_read_int(request, "now", 0, INT32_MAX, &now, err) &&
+              (model ? render_chat(model, request, now, out, err)
+                     : render_template(request, now, out, err));
+    cJSON_Delete(request);
+    return ok;
+}
+
+static bool answer(const char *line, size_t length) {
+    struct prompt_text prompt = {0};
+    struct error err;
+    cJSON *reply = cJSON_CreateObject();
+    bool ok = render(line, length, &prompt, &err)
+                  ? json_add(reply, "text", json_new_text(prompt.text.data, prompt.text.length))
+                  : json_add(reply, "error", cJSON_CreateString(err.message));
+    struct buf printed = {0};
+    json_print(reply, false, &printed);
+    ok = ok && !printed.failed && puts(printed.data) >= 0;
+    buf_release(&printed);
+    cJSON_Delete(reply);
+    prompt_text_release(&prompt);
+    return ok;
+}
+
+int main(void) {
+    char *line = NULL;
+    size_t capacity = 0;
+    bool ok = true;
+    for (ssize_t length; ok && (length = getline(&line, &capacity, stdin)) > 0;)
+        ok = answer(line, (size_t)length);
+    free(line);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
