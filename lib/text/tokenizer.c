@@ -6,22 +6,35 @@
 
 /* `truncation` and `padding` are left alone: they are leftovers of the last call before the file
  * was saved, and transformers sets them anew for each call. */
-static bool load_stages(struct tokenizer *t, const cJSON *json, struct error *err) {
+static bool load_stages(struct tokenizer *t, const struct buf *text, struct error *err) {
+    struct tables tables;
+    cJSON *json = tables_find(text, &tables, err);
     const cJSON *added = json_get(json, "added_tokens");
-    return bpe_load(&t->model, json_get(json, "model"), (size_t)cJSON_GetArraySize(added), err) &&
-           normalizer_load(&t->normalizer, json, err) &&
-           added_load(&t->added, added, &t->model.vocab, &t->normalizer, err) &&
-           pretokenizer_load(&t->pretokenizer, json, err) &&
-           postprocessor_load(&t->postprocessor, json, &t->model.vocab, err) &&
-           decoder_load(&t->decoder, json, err);
+    size_t added_count = (size_t)cJSON_GetArraySize(added);
+    bool ok = json && bpe_load(&t->model, json_get(json, "model"), &tables, added_count, err) &&
+              normalizer_load(&t->normalizer, json, err) &&
+              added_load(&t->added, added, &t->model.vocab, &t->normalizer, err) &&
+              pretokenizer_load(&t->pretokenizer, json, err) &&
+              postprocessor_load(&t->postprocessor, json, &t->model.vocab, err) &&
+              decoder_load(&t->decoder, json, err);
+    cJSON_Delete(json);
+    return ok;
 }
 
-struct tokenizer *tokenizer_from_json(const cJSON *json, struct error *err) {
+struct tokenizer *tokenizer_from_text(const struct buf *text, struct error *err) {
     struct tokenizer *tokenizer = calloc(1, sizeof *tokenizer);
-    if (tokenizer ? load_stages(tokenizer, json, err) : error_memory(err))
+    if (tokenizer ? load_stages(tokenizer, text, err) : error_memory(err))
         return tokenizer;
     tokenizer_free(tokenizer);
     return NULL;
+}
+
+struct tokenizer *tokenizer_from_json(const cJSON *json, struct error *err) {
+    struct buf text = {0};
+    json_print(json, false, &text);
+    struct tokenizer *tokenizer = buf_check(&text, err) ? tokenizer_from_text(&text, err) : NULL;
+    buf_release(&text);
+    return tokenizer;
 }
 
 void tokenizer_free(struct tokenizer *tokenizer) {

@@ -18,6 +18,8 @@ struct token_list {
 
 /* Any step or option of the file that is not implemented is refused by name. */
 struct tokenizer *tokenizer_load(struct source *source, struct error *err);
+/* `text` is a tokenizer.json, known to be valid UTF-8. */
+struct tokenizer *tokenizer_from_text(const struct buf *text, struct error *err);
 struct tokenizer *tokenizer_from_json(const cJSON *json, struct error *err);
 void tokenizer_free(struct tokenizer *tokenizer);
 

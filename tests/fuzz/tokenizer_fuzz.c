@@ -5,8 +5,6 @@
 #include "lib/base/util.h"
 #include "lib/text/output.h"
 
-enum { MAX_VALUES = 1 << 16 };
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void require_utf8(struct buf *text) {
@@ -57,9 +55,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     const char *input = (const char *)data;
     size_t json_size = strnlen(input, size), text_start = MIN(json_size + 1, size);
     struct error err;
-    cJSON *json = json_parse(input, json_size, MAX_VALUES, &err);
-    struct tokenizer *tokenizer = json ? tokenizer_from_json(json, &err) : NULL;
-    cJSON_Delete(json);
+    struct buf json = {0};
+    buf_add(&json, input, utf8_valid_prefix(input, json_size));
+    struct tokenizer *tokenizer = tokenizer_from_text(&json, &err);
+    buf_release(&json);
     if (tokenizer)
         use_tokenizer(tokenizer, input + text_start, size - text_start);
     tokenizer_free(tokenizer);

@@ -10,12 +10,8 @@ struct tokenizer *tokenizer_fixture_try(const char *json, struct error *err) {
     struct buf text = {0};
     for (; *json; json++)
         buf_add_char(&text, *json == '`' ? '"' : *json);
-    cJSON *tree = json_parse(text.data, text.length, SIZE_MAX, err);
+    struct tokenizer *tokenizer = tokenizer_from_text(&text, err);
     buf_release(&text);
-    if (!tree)
-        fail_msg("%s", err->message);
-    struct tokenizer *tokenizer = tokenizer_from_json(tree, err);
-    cJSON_Delete(tree);
     return tokenizer;
 }
 

@@ -4,7 +4,7 @@
 
 #include "lib/text/tokenizer.h"
 
-/* NULL, with the reason, if the JSON is valid but refused. */
+/* NULL, with the reason, if the file is refused. */
 struct tokenizer *tokenizer_fixture_try(const char *json, struct error *err);
 struct tokenizer *tokenizer_fixture(const char *json);
 

@@ -276,6 +276,20 @@ static void tokens_are_found_by_spelling(void **state) {
     tokenizer_free(tokenizer);
 }
 
+static void a_tree_loads_like_its_text(void **state) {
+    (void)state;
+    const char *text = "{\"model\": {\"merges\": [[\"\\u0000\", \"\\\"\"]], \"vocab\": "
+                       "{\"\\u0000\": 0, \"\\\"\": 1, \"\\u0000\\\"\": 2, \"]\": 3}}}";
+    struct error err;
+    cJSON *json = json_parse(text, strlen(text), SIZE_MAX, &err);
+    struct tokenizer *tokenizer = tokenizer_from_json(json, &err);
+    cJSON_Delete(json);
+    struct token_list tokens = {0};
+    assert_true(tokenizer && tokenizer_encode(tokenizer, "\0\"]", 3, false, &tokens, &err));
+    assert_ids(tokens, "2 3");
+    tokenizer_free(tokenizer);
+}
+
 static void check_refused(const char *stages, const char *options, const char *words) {
     struct error err;
     assert_null(try_load(stages, options, &err));
@@ -335,7 +349,12 @@ static void inconsistent_files_are_refused(void **state) {
         {"{`model`: {`vocab`: {`a`: 0, `b`: 0}, `merges`: []}}", "another token"},
         {"{`model`: {`vocab`: {`a`: 0}}}", "'merges' must be an array"},
         {"{`model`: {`vocab`: {`a`: 0}, `merges`: [[`a`, `a`]]}}", "merge 1: 'aa' is not in"},
-        {"{`model`: {`vocab`: {`a`: 0}, `merges`: [[`a`]]}}", "merge 1: it must be"},
+        {"{`model`: {`vocab`: {`a`: 0}, `merges`: [[`a`]]}}", "merge 1: line 1: expected"},
+        {"{`model`: {`vocab`: {`a`: 0, `a`: 1}, `merges`: []}}", "'a' appears twice"},
+        {"{`model`: {`vocab`: {`a`: 0,\n}, `merges`: []}}", "line 2: expected a token"},
+        {"{`model`: {`vocab`: {`\\ud800`: 0}, `merges`: []}}", "expected a token"},
+        {"{`model`: {`vocab`: {`a`: 0\n}, `merges`: []}, oops}", "line 2: invalid JSON"},
+        {"{`model`: {`vocab`: {`a`: 0, `b", "ends inside a string"},
         {"{`model`: {`vocab`: {}, `merges`: []}, `added_tokens`: [7]}", "added_tokens: 'content'"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -395,6 +414,7 @@ int main(void) {
         cmocka_unit_test(bpe_does_not_spell_control_tokens),
         cmocka_unit_test(origins_survive_the_normalizer),
         cmocka_unit_test(tokens_are_found_by_spelling),
+        cmocka_unit_test(a_tree_loads_like_its_text),
         cmocka_unit_test(unsupported_steps_are_refused_by_name),
         cmocka_unit_test(patterns_that_would_differ_are_refused),
         cmocka_unit_test(inconsistent_files_are_refused),

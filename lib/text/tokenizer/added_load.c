@@ -33,7 +33,7 @@ static bool enter_token(struct vocab *vocab, struct slice content, unsigned flag
     const unsigned kept = TOKEN_KNOWN | TOKEN_IN_MODEL | TOKEN_SPECIAL | TOKEN_CONTROL;
     int32_t id = vocab_find(vocab, content);
     if (id < 0)
-        return vocab_add(vocab, content, (int64_t)vocab->count, flags, err);
+        return vocab_add(vocab, content, (int32_t)vocab->count, flags, err);
     vocab->entries[id].flags = (vocab->entries[id].flags & kept) | flags;
     return true;
 }

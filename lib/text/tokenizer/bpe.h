@@ -32,7 +32,8 @@ struct bpe_encoder {
 };
 
 /* `spare` is as for vocab_load. A zeroed or partly loaded model is safe to release. */
-bool bpe_load(struct bpe *bpe, const cJSON *json, size_t spare, struct error *err);
+bool bpe_load(struct bpe *bpe, const cJSON *json, const struct tables *tables, size_t spare,
+              struct error *err);
 void bpe_release(struct bpe *bpe);
 
 /* Appends the word's ids to the encoder's list, in O(n log n) time. */

@@ -58,11 +58,12 @@ static bool index_characters(struct bpe *bpe, struct error *err) {
     return true;
 }
 
-bool bpe_load(struct bpe *bpe, const cJSON *json, size_t spare, struct error *err) {
+bool bpe_load(struct bpe *bpe, const cJSON *json, const struct tables *tables, size_t spare,
+              struct error *err) {
     bool ok = check_supported(json, err) &&
               json_read_bool(json, "ignore_merges", &bpe->ignore_merges, err) &&
-              vocab_load(&bpe->vocab, json_get(json, "vocab"), spare, err) &&
-              merges_load(&bpe->merges, json_get(json, "merges"), &bpe->vocab, err) &&
+              vocab_load(&bpe->vocab, tables->vocab, spare, err) &&
+              merges_load(&bpe->merges, tables->merges, &bpe->vocab, err) &&
               read_fallbacks(bpe, json, err) && index_characters(bpe, err);
     return ok || error_prefix(err, "model");
 }

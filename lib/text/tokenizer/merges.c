@@ -40,29 +40,6 @@ bool merges_may_join(const struct merges *merges, int32_t last, int32_t first) {
     return merges->junctions[bit / 8] >> bit % 8 & 1;
 }
 
-/* Reads "a b" or ["a", "b"] as the text "ab", whose right half begins at `*middle`. */
-static bool read_rule(const cJSON *rule, struct buf *joined, size_t *middle, struct error *err) {
-    buf_set_length(joined, 0);
-    const cJSON *left = cJSON_IsArray(rule) ? rule->child : NULL, *right = left ? left->next : NULL;
-    if (right && !right->next && cJSON_IsString(left) && cJSON_IsString(right)) {
-        json_unpack_string(left->valuestring, joined);
-        *middle = joined->length;
-        json_unpack_string(right->valuestring, joined);
-        return buf_check(joined, err);
-    }
-    if (cJSON_IsString(rule))
-        json_unpack_string(rule->valuestring, joined);
-    if (!buf_check(joined, err))
-        return false;
-    char *space = joined->length ? memchr(joined->data, ' ', joined->length) : NULL;
-    if (!space)
-        return error_fail(err, "it must be \"a b\" or [\"a\", \"b\"]");
-    *middle = (size_t)(space - joined->data);
-    memmove(space, space + 1, joined->length - *middle - 1);
-    buf_set_length(joined, joined->length - 1);
-    return true;
-}
-
 static bool find_token(const struct vocab *vocab, struct slice spelling, int32_t *id,
                        struct error *err) {
     *id = vocab_find(vocab, spelling);
@@ -99,21 +76,18 @@ static bool allocate(struct merges *merges, size_t count) {
     return merges->slots && merges->results && merges->junctions;
 }
 
-bool merges_load(struct merges *merges, const cJSON *json, const struct vocab *vocab,
+bool merges_load(struct merges *merges, struct table table, const struct vocab *vocab,
                  struct error *err) {
-    size_t count = (size_t)cJSON_GetArraySize(json);
-    if (!cJSON_IsArray(json) || count > MERGES_MAX)
+    if (!table.at || table.count > MERGES_MAX)
         return error_fail(err, "'merges' must be an array of at most %d rules", MERGES_MAX);
-    if (!allocate(merges, count))
+    if (!allocate(merges, table.count))
         return error_memory(err);
 
     struct buf joined = {0};
     bool ok = true;
-    size_t rank = 0, middle;
-    for (const cJSON *rule = json->child; ok && rule; rule = rule->next, rank++) {
-        if (cJSON_IsString(rule) && str_starts_with(rule->valuestring, "#version"))
-            continue; /* the first line of a merges.txt */
-        ok = (read_rule(rule, &joined, &middle, err) &&
+    for (size_t rank = 0; ok && rank < table.count; rank++) {
+        size_t middle;
+        ok = (table_read_merge(&table, &joined, &middle, err) &&
               add_rule(merges, vocab, slice_of_buf(&joined), middle, rank, err)) ||
              error_prefix(err, "merge %zu", rank + 1);
     }

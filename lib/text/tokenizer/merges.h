@@ -14,7 +14,7 @@ struct merges {
 };
 
 /* Reads the model's `merges` array. A zeroed or partly loaded table is safe to release. */
-bool merges_load(struct merges *merges, const cJSON *json, const struct vocab *vocab,
+bool merges_load(struct merges *merges, struct table table, const struct vocab *vocab,
                  struct error *err);
 void merges_release(struct merges *merges);
 

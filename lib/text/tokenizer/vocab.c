@@ -37,7 +37,7 @@ static bool extend(struct vocab *vocab, size_t size) {
     return true;
 }
 
-bool vocab_add(struct vocab *vocab, struct slice spelling, int64_t id, unsigned flags,
+bool vocab_add(struct vocab *vocab, struct slice spelling, int32_t id, unsigned flags,
                struct error *err) {
     if (spelling.length > VOCAB_MAX_TOKEN_BYTES)
         return error_fail(err, "the token '%.40s...' is longer than the limit of %d bytes",
@@ -45,14 +45,17 @@ bool vocab_add(struct vocab *vocab, struct slice spelling, int64_t id, unsigned 
     if (id < 0 || id >= VOCAB_MAX_IDS)
         return error_fail(err, "the id of '%.100s' must be a whole number from 0 to %d",
                           spelling.text, VOCAB_MAX_IDS - 1);
-    if (vocab_flags(vocab, (int32_t)id))
+    if (vocab_flags(vocab, id))
         return error_fail(err, "'%.100s' has the id %d, which another token has too", spelling.text,
-                          (int)id);
+                          id);
     if (!extend(vocab, (size_t)id + 1))
         return error_memory(err);
 
     uint64_t hash = map_hash(spelling.text, spelling.length);
-    *probe(vocab, spelling, hash) = tag_of(hash) | (uint32_t)id;
+    uint32_t *slot = probe(vocab, spelling, hash);
+    if (*slot)
+        return error_fail(err, "the token '%.100s' appears twice", spelling.text);
+    *slot = tag_of(hash) | (uint32_t)id;
     vocab->entries[id] =
         (struct vocab_entry){vocab->spellings.length, spelling.length, flags | TOKEN_KNOWN};
     vocab->count++;
@@ -60,10 +63,10 @@ bool vocab_add(struct vocab *vocab, struct slice spelling, int64_t id, unsigned 
     return buf_check(&vocab->spellings, err);
 }
 
-bool vocab_load(struct vocab *vocab, const cJSON *json, size_t spare, struct error *err) {
-    if (!cJSON_IsObject(json))
+bool vocab_load(struct vocab *vocab, struct table table, size_t spare, struct error *err) {
+    if (!table.at)
         return error_fail(err, "'vocab' must be an object");
-    size_t room = (size_t)cJSON_GetArraySize(json) + spare, slots = 16;
+    size_t room = table.count + spare, slots = 16;
     while (slots < MIN(room, VOCAB_MAX_IDS) * 2)
         slots *= 2;
     vocab->slots = calloc(slots, sizeof *vocab->slots);
@@ -73,13 +76,9 @@ bool vocab_load(struct vocab *vocab, const cJSON *json, size_t spare, struct err
 
     struct buf spelling = {0};
     bool ok = true;
-    for (const cJSON *member = json->child; ok && member; member = member->next) {
-        int64_t id;
-        if (!json_to_int(member, &id))
-            id = -1;
-        buf_set_length(&spelling, 0);
-        json_unpack_string(member->string, &spelling);
-        ok = buf_check(&spelling, err) &&
+    for (size_t i = 0; ok && i < table.count; i++) {
+        int32_t id;
+        ok = table_read_token(&table, &spelling, &id, err) &&
              vocab_add(vocab, slice_of_buf(&spelling), id, TOKEN_IN_MODEL, err);
     }
     buf_release(&spelling);

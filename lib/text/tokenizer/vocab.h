@@ -3,6 +3,7 @@
 
 #include "lib/text/tokenizer.h"
 #include "lib/text/tokenizer/slice.h"
+#include "lib/text/tokenizer/tables.h"
 
 enum { VOCAB_ID_BITS = 20, VOCAB_MAX_IDS = 1 << VOCAB_ID_BITS, VOCAB_MAX_TOKEN_BYTES = 4096 };
 
@@ -34,11 +35,11 @@ struct vocab {
 };
 
 /* Reads the model's `vocab` object, and leaves room for `spare` calls of vocab_add. */
-bool vocab_load(struct vocab *vocab, const cJSON *json, size_t spare, struct error *err);
+bool vocab_load(struct vocab *vocab, struct table table, size_t spare, struct error *err);
 void vocab_release(struct vocab *vocab);
 
-/* Adds a spelling that is not there yet. This moves all spellings. */
-bool vocab_add(struct vocab *vocab, struct slice spelling, int64_t id, unsigned flags,
+/* Refuses a spelling or id that is there already. This moves all spellings. */
+bool vocab_add(struct vocab *vocab, struct slice spelling, int32_t id, unsigned flags,
                struct error *err);
 /* The id, or -1. */
 int32_t vocab_find(const struct vocab *vocab, struct slice spelling);
