@@ -30,9 +30,11 @@ static bool explain(const struct hub_api *api, const struct http_reply *reply, s
         return error_fail(err, GATED);
     if (str_equal(reply->error_code, "RevisionNotFound"))
         return error_fail(err, "the hub has no such revision; name a branch, tag or commit of it");
-    if (str_equal(reply->error_code, "RepoNotFound") || reply->status == 401)
-        return error_fail(err, "not found on the hub; check the spelling, or if it is private %s",
-                          api->token.length ? "check that your token is valid" : GIVE_A_TOKEN);
+    if (reply->status == 401 || reply->status == 403 || reply->status == 404)
+        return error_fail(
+            err,
+            "not found on the hub (HTTP status %ld); check the spelling, or if it is private %s",
+            reply->status, api->token.length ? "check that your token has access" : GIVE_A_TOKEN);
     if (reply->status == 429)
         return error_fail(err, "the hub limits the rate of requests (HTTP status 429); try later%s",
                           api->token.length ? "" : ", or set HF_TOKEN for a higher limit");

@@ -84,12 +84,13 @@ static bool check_index(const struct tensor_set *set, const cJSON *weight_map,
         else
             ok = error_fail(err,
                             "%s: lacks tensor '%.200s', which the index puts there" ONE_REVISION,
-                            set->shards[shard].label, entry->string);
+                            tensors_shard(set, (int)shard)->label, entry->string);
     }
     for (size_t i = 0; ok && i < set->list.count; i++)
         if (!listed[i])
             ok = error_fail(err, "%s: holds tensor '%.200s', which the index lacks" ONE_REVISION,
-                            set->shards[set->list.items[i].shard].label, set->list.items[i].name);
+                            tensors_shard(set, set->list.items[i].shard)->label,
+                            set->list.items[i].name);
     free(listed);
     return ok;
 }

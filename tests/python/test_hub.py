@@ -5,6 +5,8 @@ import json
 import os
 import pty
 import re
+import shutil
+import ssl
 import subprocess
 import sys
 import threading
@@ -344,6 +346,25 @@ def test_a_bad_listing_writes_nothing(store, hub, tmp_path, change, words):
 def test_bad_replies(store, hub, reply, words):
     hub.fault("/revision/", lambda _: reply, times=20)
     assert words in store.error("load", ID)
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"])
+def test_https_needs_a_trusted_certificate_and_is_never_left(store, hub, tmp_path, variable):
+    command = (
+        "openssl req -x509 -newkey ed25519 -nodes -keyout key.pem -out cert.pem"
+        " -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    hub.home.socket = context.wrap_socket(hub.home.socket, server_side=True)
+    store.env["HF_ENDPOINT"] = hub.url.replace("http:", "https:")
+    assert "certificate" in store.error("load", ID)
+    store.env[variable] = "cert.pem"
+    assert store.output("cat", ID, "config.json") == CONFIG
+    assert "insecure address" in store.error("load", ID)
+    assert ranges(hub) == []
 
 
 def test_a_damaged_cache_is_repaired(store, hub, repo):
