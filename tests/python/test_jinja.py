@@ -55,7 +55,8 @@ missing | default('x'), empty | d('x', true), null | default(1), missing | lengt
 digits | int, '1.9' | int, 'x' | int(5), f | int, '1e2' | float, null | float, m | abs
 f | round, 2.675 | round(2), f | round(0, 'ceil'), n | round, 2.57 | round(1, 'floor')
 words | sort, words | sort(true, true), people | sort(attribute='name'), words | unique | list
-words | min, people | max(attribute='age'), nums | sum, people | sum('age', 1), nums | reverse | list
+words | min, people | max(attribute='age'), nums | sum, people | sum('age', 1)
+nums | reverse | list, s | reverse, d | reverse | first, nums | select | reverse
 people | map(attribute='pet.kind', default='-') | join, words | map('replace', 'a', 'x') | list
 people | selectattr('age', '>', 9) | list, people | rejectattr('pet') | join(',', 'name')
 nums | select('odd') | list, nums | reject('in', [1]) | list, [0, 1] | select | first is defined

@@ -36,6 +36,7 @@ struct value jinja_bind(struct run *run, const struct builtin *method, struct va
 static void match_arguments(struct run *run, const struct builtin *builtin, struct call *call) {
     const struct args *args = call->args;
     int used = 0;
+    run_steps(run, args->named.keys.count);
     for (int i = 0; i < MAX_PARAMS && builtin->params[i]; i++) {
         if (i < args->positional.count)
             call->arg[i] = list_at(args->positional, i);

@@ -93,7 +93,6 @@ static char copy_literal(struct run *run, struct text *out, struct text *format,
         size_t at = 0;
         while (at < format->length && !char_among(text_at(*format, at), openers))
             at++;
-        run_steps(run, at + 1);
         bool doubled = at < format->length && text_at(*format, at + 1) == text_at(*format, at);
         jinja_append(run, out, text_slice(*format, 0, at + doubled));
         *format = text_from(*format, at + doubled);
@@ -109,7 +108,6 @@ static struct text take_until(struct run *run, struct text *format, char closer)
     if (!end)
         jinja_fail(run, "a format lacks its '%c'", closer);
     struct text inside = text_slice(*format, 0, end - bytes);
-    run_steps(run, inside.length);
     *format = text_from(*format, inside.length + 1);
     return inside;
 }
@@ -124,7 +122,7 @@ static void write_percent_field(struct run *run, struct text *out, struct text *
                                 struct value value) {
     struct spec spec = {.align = '>'};
     bool zeros = false;
-    for (char flag; (flag = take(format, "-+0")); run_steps(run, 1)) {
+    for (char flag; (flag = take(format, "-+0"));) {
         spec.align = flag == '-' ? '<' : spec.align;
         spec.plus |= flag == '+';
         zeros |= flag == '0';
@@ -154,6 +152,7 @@ struct text jinja_percent_format(struct run *run, struct text format, struct val
     else
         jinja_push(run, &unused, values);
     struct text out = {0};
+    run_steps(run, format.length);
     while (copy_literal(run, &out, &format, "%")) {
         struct value value = unused.count ? list_at(unused, 0) : VALUE_ABSENT;
         if (take(&format, "("))
@@ -221,6 +220,7 @@ static struct value take_brace_value(struct run *run, struct text *field, const 
 struct value jinja_brace_format(struct run *run, const struct call *call) {
     struct text format = call->self.text, out = {0};
     int64_t next = 0;
+    run_steps(run, format.length);
     for (char brace; (brace = copy_literal(run, &out, &format, "{}"));) {
         if (brace == '}')
             jinja_fail(run, "a format has a single '}'");

@@ -10,7 +10,7 @@
 enum {
     JINJA_MAX_SOURCE = 1 << 20, /* bytes of a template */
     JINJA_MAX_NESTING = 100,    /* blocks and brackets inside each other, as written */
-    JINJA_MAX_DEPTH = 2000,     /* operations, macro calls and values inside each other, as run */
+    JINJA_MAX_DEPTH = 1000,     /* operations, macro calls and values inside each other, as run */
     JINJA_MAX_TEXT = 128 << 20, /* bytes of the output, and of any string */
     JINJA_MAX_RANGE = 100000,   /* items of range(), as in Jinja's sandbox */
     /* A render gets these, and for each byte that its variables occupy another step and another

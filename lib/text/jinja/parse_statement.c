@@ -146,7 +146,7 @@ static struct node *parse_with(struct parser *p) {
     struct node *node = parser_node(p, NODE_WITH, NULL), *params = NULL;
     for (struct node **param = &params, **value = &node->source; p->token.kind != TOKEN_CLOSE;
          param = &(*param)->next, value = &(*value)->next) {
-        if (params)
+        if (param != &params)
             parser_expect(p, ",");
         *param = jinja_parse_tuple(p, parse_target);
         parser_expect(p, "=");

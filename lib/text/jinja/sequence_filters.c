@@ -110,7 +110,8 @@ static struct value unique(struct run *run, const struct call *call) {
 
 static struct value sort(struct run *run, const struct call *call) {
     struct value path = call->arg[2];
-    if (path.type == TYPE_STRING && memchr(text_bytes(path.text), ',', path.text.length))
+    if (path.type == TYPE_STRING &&
+        jinja_find(run, path.text, jinja_text(run, ",")) != TEXT_NOT_FOUND)
         jinja_refuse(run, "sorting by several attributes");
     struct list items = jinja_items(run, call->self), wrapped = {0};
     struct list keys = pluck(run, items, path, !jinja_truth(call->arg[1]));

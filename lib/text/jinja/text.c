@@ -10,7 +10,7 @@ static void check_length(struct run *run, size_t length) {
 
 /* Copies `piece` over the bytes of `text` from `offset`, which no other view sees yet. */
 static void fill(struct run *run, struct text text, size_t offset, struct text piece) {
-    if (!piece.length)
+    if (!piece.store)
         return;
     run_scan(run, piece.length);
     char *bytes = text.store->data + text.offset + offset;

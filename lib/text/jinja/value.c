@@ -10,7 +10,7 @@ static struct value import_string(struct run *run, const char *string, bool from
         size_t valid = utf8_valid_prefix(string, left);
         jinja_append_bytes(run, &text, string, valid, from_user);
         if (valid == left)
-            return value_string(text);
+            return (struct value){TYPE_STRING, from_user, .text = text};
         if (!str_starts_with(string + valid, JSON_PACKED_NUL))
             jinja_fail(run, "a variable holds invalid UTF-8");
         jinja_append_code(run, &text, 0, from_user);
