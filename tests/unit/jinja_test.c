@@ -95,6 +95,7 @@ static void messages_give_the_line_and_the_name(void **state) {
         {"{{ lipsum() }}", "calling 'lipsum' is not supported"},
         {"{{ d.items }}", "printing a function is not supported"},
         {"{{ 2 ** 64 }}", "arithmetic beyond 64 bits is not supported"},
+        {"{{ 2 ** 60 / n }}", "'/' on integers beyond 53 bits is not supported"},
         {"{{ '{:,}'.format(n) }}", "the format ',' for an integer is not supported"},
         {"{% for a in d recursive %}{% endfor %}", "a recursive loop is not supported"},
         {"{% macro f() %}{{ varargs }}{% endmacro %}", "'varargs' is not supported"},

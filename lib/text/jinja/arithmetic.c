@@ -78,6 +78,8 @@ static struct value calculate_numbers(struct run *run, enum operation op, struct
     double x = jinja_need_real(run, a), y = jinja_need_real(run, b);
     if (y == 0 && (op == OP_DIVIDE || op == OP_FLOOR_DIVIDE || op == OP_MODULO))
         jinja_fail(run, "division by zero");
+    if (op == OP_DIVIDE && is_whole(a) && is_whole(b) && fmax(fabs(x), fabs(y)) >= 0x1p53)
+        jinja_refuse(run, "'/' on integers beyond 53 bits"); /* Python rounds only the quotient */
     struct value result = value_int(0);
     if (!is_whole(a) || !is_whole(b) || op == OP_DIVIDE || (op == OP_POWER && y < 0))
         result = value_float(calculate_real(run, op, x, y));
