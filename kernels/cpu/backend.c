@@ -1,0 +1,72 @@
+/* The CPU's table of operations, and its buffers. */
+#include "kernels/cpu/backend.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static void cpu_free(struct backend *b) {
+    struct cpu *cpu = cpu_of(b);
+    pool_free(cpu->pool);
+    memory_release(&cpu->memory);
+    free(cpu);
+}
+
+static bool cpu_buffer_init(struct backend *b, struct buffer *buffer) {
+    buffer->stride = padded_stride(buffer->width);
+    buffer->data = memory_take(&cpu_of(b)->memory, buffer->rows * buffer->stride * sizeof(float));
+    return buffer->data;
+}
+
+static void cpu_buffer_fill(struct backend *b, struct buffer *buffer, int first, int count,
+                            const float *values) {
+    (void)b;
+    memcpy(buffer->data + first, values, count * sizeof *values);
+}
+
+static void cpu_keep_rows(struct backend *b, struct buffer *buffer, const int *indexes, int count) {
+    (void)b;
+    for (int i = 0; i < count; i++)
+        if (indexes[i] != i)
+            memcpy(buffer_row(buffer, i), buffer_row(buffer, indexes[i]),
+                   buffer->width * sizeof(float));
+}
+
+static float *cpu_read_row(struct backend *b, const struct buffer *buffer, int row) {
+    (void)b;
+    return buffer_row(buffer, row);
+}
+
+static const struct ops cpu_ops = {
+    .free = cpu_free,
+    .buffer_init = cpu_buffer_init,
+    .matrix_init = cpu_matrix_init,
+    .cache_new = cpu_cache_new,
+    .buffer_fill = cpu_buffer_fill,
+    .matrix_fill = cpu_matrix_fill,
+    .embed = cpu_embed,
+    .norm = cpu_norm,
+    .add = cpu_add,
+    .matmul = cpu_matmul,
+    .gate = cpu_gate,
+    .angles = cpu_angles,
+    .cache_write = cpu_cache_write,
+    .attend = cpu_attend,
+    .keep_rows = cpu_keep_rows,
+    .read_row = cpu_read_row,
+    .measure = cpu_measure,
+};
+
+struct backend *cpu_backend_new(const struct cpu_tier *tier, int threads) {
+    struct cpu *cpu = malloc(sizeof *cpu);
+    if (!cpu)
+        return NULL;
+    *cpu = (struct cpu){.backend.ops = &cpu_ops, .tier = tier, .threads = threads};
+    snprintf(cpu->backend.description, sizeof cpu->backend.description, "cpu (%s, %d thread%s)",
+             tier->name, threads, threads == 1 ? "" : "s");
+    cpu->pool = pool_new(threads);
+    if (!cpu->pool) {
+        free(cpu);
+        return NULL;
+    }
+    return &cpu->backend;
+}

@@ -1,0 +1,60 @@
+/* What the files of the CPU back end share. Each cpu_X is the operation X of ops.h: it divides the
+ * work among threads and calls the tier's kernels. */
+#pragma once
+
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/pool.h"
+#include "kernels/cpu/tier.h"
+
+struct cpu {
+    struct backend backend;
+    const struct cpu_tier *tier;
+    int threads;
+    struct pool *pool;
+    struct memory memory;
+};
+
+static inline struct cpu *cpu_of(struct backend *b) {
+    return (struct cpu *)b;
+}
+
+static inline float *buffer_row(const struct buffer *buffer, int row) {
+    return buffer->data + row * buffer->stride;
+}
+
+static inline int min_int(int a, int b) {
+    return a < b ? a : b;
+}
+
+static inline int max_int(int a, int b) {
+    return a > b ? a : b;
+}
+
+static inline int ceil_div(int count, int unit) {
+    return (count + unit - 1) / unit;
+}
+
+/* Floats per row for `width` values: whole lines, and an odd number of them, so that the rows of a
+ * tile fall in different cache sets. */
+static inline size_t padded_stride(int width) {
+    return (size_t)(ceil_div(width, LANES) | 1) * LANES;
+}
+
+static inline size_t panel_bytes(const struct matrix *matrix) {
+    return matrix->inputs * line_bytes(matrix->format);
+}
+
+#define CPU_OPERATION(name) __typeof__(*((struct ops *)0)->name) cpu_##name
+
+CPU_OPERATION(matrix_init); /* pack.c */
+CPU_OPERATION(matrix_fill);
+CPU_OPERATION(matmul); /* matmul.c */
+CPU_OPERATION(embed);  /* rowwise.c */
+CPU_OPERATION(norm);
+CPU_OPERATION(add);
+CPU_OPERATION(gate);
+CPU_OPERATION(angles);
+CPU_OPERATION(cache_new); /* cache.c */
+CPU_OPERATION(cache_write);
+CPU_OPERATION(attend);  /* attention.c */
+CPU_OPERATION(measure); /* measure.c */

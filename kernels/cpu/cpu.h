@@ -1,0 +1,13 @@
+/* The CPU back end. */
+#pragma once
+
+#include "kernels/ops.h"
+
+/* The kernels for one instruction set. All tiers give the same bits. */
+struct cpu_tier;
+
+/* "ref", "avx2", "avx512" or "neon", or "auto" for the fastest. NULL if this CPU cannot run it. */
+const struct cpu_tier *cpu_tier_find(const char *name);
+
+/* NULL when memory or threads run out. */
+struct backend *cpu_backend_new(const struct cpu_tier *tier, int threads);

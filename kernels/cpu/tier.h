@@ -1,0 +1,90 @@
+/* What each instruction set implements. tier_ref.c defines the bits; the others must equal it.
+ * These kernels run on one thread. Pointers need no alignment. */
+#pragma once
+
+#include "kernels/cpu/cpu.h"
+
+/* Reductions run over this many logical lanes, whatever the vector width. A "line" is one value
+ * for each lane, and a "panel" is a run of lines: the weights of LANES outputs, input by input. */
+enum { LANES = 16 };
+
+/* Where a lane's value lies in a line. BF16 pairs lane i with lane i + 8 in one 32-bit word, so
+ * that a shift and a mask widen a whole line. */
+static inline int line_slot(enum format format, int lane) {
+    return format == FORMAT_BF16 ? lane % 8 * 2 + lane / 8 : lane;
+}
+
+static inline size_t line_bytes(enum format format) {
+    return LANES * formats[format].size;
+}
+
+/* A stretch of the inputs whose lines are contiguous: all of them, or one page of the cache. */
+struct strip {
+    const char *lines; /* of the first panel */
+    int depth;
+    ptrdiff_t ahead; /* while reading a line, prefetch this many bytes past it */
+};
+
+/* out[row][panel * LANES + lane] = sum over k of in[row][k] * (line k of the panel)[lane]
+ * Each output is one chain of fused multiply-adds in the order of k, so no tiling changes it. */
+struct product {
+    float *out;
+    const float *in;
+    size_t out_stride, in_stride; /* floats per row */
+    int rows, panels;
+    enum format format;
+    size_t panel_stride; /* bytes */
+    const struct strip *strips;
+    int strip_count;
+    bool resume; /* the chains continue from `out`, not from zero */
+};
+
+/* A softmax-weighted sum over some positions, not yet divided by `sum`. The weights were
+ * exp((score - peak) * scale). A `peak` of minus infinity means no positions. */
+struct partial {
+    float peak, sum;
+    float values[];
+};
+
+enum { TILE_ROWS = 6, TILE_PANELS = 4 };
+
+struct cpu_tier {
+    const char *name;
+    int tile_lines; /* how many lines of sums fit in registers */
+
+    void (*product)(const struct product *product);
+    void (*norm)(float *out, const float *in, const float *weight, int count, float eps);
+    void (*add)(float *sum, const float *term, int count);
+    void (*gate)(float *out, const float *gate, const float *up, int count,
+                 enum activation activation);
+    /* Rotates the pairs (i, i + half) by `angles`: `half` cosines, then as many sines. */
+    void (*rotate)(float *head, const float *angles, int half);
+    /* Rounds `count` values to `format`, in order. */
+    void (*narrow)(void *out, const float *in, int count, enum format format);
+    /* Turns whole lines of scores into weights, and sets the `peak` and `sum` of `partial`. */
+    void (*soften)(float *scores, int lines, float scale, struct partial *partial);
+    /* Folds `next`, which is not empty, into `total`. Both hold whole lines of values. */
+    void (*merge)(struct partial *total, const struct partial *next, int lines, float scale);
+    /* Does nothing but multiply-adds, for about `count` of them. Returns how many it did. */
+    double (*spin)(double count);
+};
+
+/* How many panels one tile of `rows` rows walks at once. */
+static inline int tile_panels(int tile_lines, int rows) {
+    int fit = tile_lines / (rows < TILE_ROWS ? rows : TILE_ROWS);
+    return fit >= TILE_PANELS ? TILE_PANELS : fit >= 2 ? 2 : 1;
+}
+
+/* The one order in which lanes are summed. It overwrites them. */
+static inline float lanes_sum(float lanes[LANES]) {
+    for (int width = LANES / 2; width; width /= 2)
+        for (int i = 0; i < width; i++)
+            lanes[i] += lanes[i + width];
+    return lanes[0];
+}
+
+/* The tanh form of GELU is x * sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x^2)). */
+#define GELU_LINEAR 1.5957691216f
+#define GELU_CUBIC 0.0713548163f
+
+extern const struct cpu_tier cpu_tier_ref, cpu_tier_avx2, cpu_tier_avx512, cpu_tier_neon;

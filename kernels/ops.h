@@ -1,0 +1,120 @@
+/* The table of operations that a back end fills, and that the forward pass is written against.
+ *
+ * Every operation works on a batch of rows, and a row's result depends on that row alone (and, in
+ * attention, on its sequence's cache): never on the row count, the other rows or the threads.
+ * A back end belongs to one thread. It owns all that it creates, until it is freed. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "kernels/formats.h"
+
+enum { PAGE_TOKENS = 32 };
+
+/* One token of one sequence: a decode token and a piece of a prompt look the same. */
+struct row {
+    int32_t token, position, sequence;
+};
+
+struct batch {
+    const struct row *rows;
+    int count;
+    /* pages[sequence][position / PAGE_TOKENS] is the page of the KV cache for that position. */
+    const int32_t *const *pages;
+};
+
+/* FP32 values [rows][width]. Only the back end may use `data` and `stride`. */
+struct buffer {
+    int rows, width;
+    float *data;
+    size_t stride;
+};
+
+/* Weights [outputs][inputs], in a layout of the back end's own. */
+struct matrix {
+    const char *role; /* for the profile */
+    enum format format;
+    int outputs, inputs;
+    char *data;
+};
+
+struct kv_shape {
+    enum format format;
+    int layers, heads, kv_heads, head_dim;
+    int pages, max_rows;
+};
+
+/* A back end puts this at the head of its own structure. */
+struct kv_cache {
+    struct kv_shape shape;
+};
+
+/* One layer's attention. Its `qkv` rows hold all query heads, then the keys, then the values. */
+struct attention {
+    struct kv_cache *cache;
+    int layer;
+    int window; /* positions seen, the row's own included; 0: all */
+    float scale;
+    const struct buffer *q_norm, *k_norm; /* per-head RMS norm weights, or NULL */
+    float norm_eps;
+    const struct buffer *angles; /* from ops.angles, or NULL for no rotation */
+};
+
+enum activation { ACTIVATION_SILU, ACTIVATION_GELU_TANH };
+
+struct ceilings {
+    double bytes_per_s, multiply_adds_per_s;
+};
+
+struct backend {
+    const struct ops *ops;
+    char description[64];
+};
+
+struct ops {
+    void (*free)(struct backend *b);
+
+    /* These return false or NULL when memory runs out. The caller sets all fields but the data. */
+    bool (*buffer_init)(struct backend *b, struct buffer *buffer);
+    bool (*matrix_init)(struct backend *b, struct matrix *matrix);
+    struct kv_cache *(*cache_new)(struct backend *b, const struct kv_shape *shape);
+
+    /* Loading. These two may run on any threads at once, for different parts of one object.
+     * `values` are unaligned; for a matrix they are `count` whole outputs, from output `first`. */
+    void (*buffer_fill)(struct backend *b, struct buffer *buffer, int first, int count,
+                        const float *values);
+    void (*matrix_fill)(struct backend *b, struct matrix *matrix, int first, int count,
+                        enum format format, const void *values);
+
+    /* out = scale * table[token] */
+    void (*embed)(struct backend *b, struct buffer *out, const struct matrix *table, float scale,
+                  const struct batch *batch);
+    /* out = weight * in / sqrt(mean(in^2) + eps); `out` may be `in` */
+    void (*norm)(struct backend *b, struct buffer *out, const struct buffer *in,
+                 const struct buffer *weight, float eps, int rows);
+    /* sum += term */
+    void (*add)(struct backend *b, struct buffer *sum, const struct buffer *term, int rows);
+    /* out = in * matrix^T + bias; `bias` may be NULL */
+    void (*matmul)(struct backend *b, struct buffer *out, const struct buffer *in,
+                   const struct matrix *matrix, const struct buffer *bias, int rows);
+    /* out = activation(first half of gate_up) * second half */
+    void (*gate)(struct backend *b, struct buffer *out, const struct buffer *gate_up,
+                 enum activation activation, int rows);
+    /* out = magnitude * [cos(position * frequencies), sin(position * frequencies)] */
+    void (*angles)(struct backend *b, struct buffer *out, const struct buffer *frequencies,
+                   float magnitude, const struct batch *batch);
+    /* Norms and rotates queries and keys in place, and writes keys and values to the cache. */
+    void (*cache_write)(struct backend *b, struct buffer *qkv, const struct attention *attention,
+                        const struct batch *batch);
+    /* Causal attention of each row's queries over its sequence, as the cache stores it. */
+    void (*attend)(struct backend *b, struct buffer *out, const struct buffer *qkv,
+                   const struct attention *attention, const struct batch *batch);
+    /* Moves the rows at the ascending `indexes` to the front. */
+    void (*keep_rows)(struct backend *b, struct buffer *buffer, const int *indexes, int count);
+
+    /* Ends a step: a row in host memory, the caller's to change until the next operation. */
+    float *(*read_row)(struct backend *b, const struct buffer *buffer, int row);
+
+    /* Measures what the device can read and compute at best. It takes about a second. */
+    bool (*measure)(struct backend *b, struct ceilings *ceilings);
+};

@@ -1,0 +1,162 @@
+#include "lib/settings/options.h"
+
+#include "lib/base/util.h"
+
+#define MOST_TOKENS (1 << 24) /* positions are exact in FP32 up to here */
+#define POSITIVE .min = 0, .max = 1e15, .above_min = true
+#define CHECKPOINT "the checkpoint's"
+#define SAMPLING .toml_section = "sampling"
+#define BEHAVIOR .toml_section = "behavior"
+
+/* clang-format off */
+const struct option_spec options[OPTION_COUNT] = {
+    [OPT_SYSTEM] = {"system", GROUP_GEN, TYPE_TEXT, "TEXT", .letter = 's',
+        .help = "Begin the conversation with this system message."},
+    [OPT_RAW] = {"raw", GROUP_GEN, TYPE_SWITCH,
+        .help = "Continue the prompt as it is, with no chat template."},
+    [OPT_SHOW_REASONING] = {"show-reasoning", GROUP_GEN, TYPE_SWITCH,
+        .help = "Stream a thinking model's reasoning to stderr."},
+    [OPT_RESPONSE_JSON] = {"json", GROUP_GEN, TYPE_SWITCH,
+        .help = "Print the whole response object, in OpenAI's format."},
+    [OPT_TOKENIZE] = {"tokenize", GROUP_GEN, TYPE_SWITCH,
+        .help = "Print the token ids of the text as it is, as a JSON array."},
+    [OPT_DETOKENIZE] = {"detokenize", GROUP_GEN, TYPE_SWITCH,
+        .help = "Print the text of a JSON array of token ids."},
+
+    [OPT_SHAPE] = {"shape", GROUP_BENCH, TYPE_PATH, "NAME",
+        .help = "Time random weights of this shape: qwen3-0.6b, qwen3-8b, llama-3.1-8b, or the "
+                "path of a config.json."},
+    [OPT_PROMPT_LENGTHS] = {"prompt-tokens", GROUP_BENCH, TYPE_INTS, "N,...", "512", .letter = 'p',
+        .max = MOST_TOKENS, .help = "Prompt tokens per sequence. 0 skips prefill."},
+    [OPT_NEW_LENGTHS] = {"new-tokens", GROUP_BENCH, TYPE_INTS, "N,...", "128", .letter = 'n',
+        .max = MOST_TOKENS, .help = "Tokens to decode per sequence. 0 skips decode."},
+    [OPT_DEPTHS] = {"depth", GROUP_BENCH, TYPE_INTS, "N,...", "0", .max = MOST_TOKENS,
+        .help = "Tokens already in each sequence's context."},
+    [OPT_BATCHES] = {"batch", GROUP_BENCH, TYPE_INTS, "N,...", "1", .min = 1, .max = 4096,
+        .help = "Sequences that run together."},
+    [OPT_REPEAT] = {"repeat", GROUP_BENCH, TYPE_INT, "N", "5", .min = 1, .max = 1000,
+        .help = "Timed runs per result. The median is reported."},
+    [OPT_RESULTS_JSON] = {"json", GROUP_BENCH, TYPE_SWITCH,
+        .help = "Print the settings and results as JSON."},
+
+    [OPT_MODEL] = {"model", GROUP_MODEL, TYPE_PATH, "MODEL", .letter = 'm', .env = "MET_MODEL",
+        .help = "A checkpoint directory, a hub id (org/name[@revision]), a tar archive, or - for "
+                "an archive on stdin."},
+    [OPT_MODEL_CONFIG] = {"model-config", GROUP_MODEL, TYPE_PATH, "FILE",
+        .derived = "MODEL.toml beside config.json", .help = "Take defaults from this TOML file."},
+    [OPT_NO_FAST_LOAD] = {"no-fast-load", GROUP_MODEL, TYPE_SWITCH,
+        .env = "METRALE_FAST_LOAD", .env_negates = true,
+        .help = "Read weights through mmap instead of overlapped, direct reads."},
+    [OPT_PREFETCH_SHARDS] = {"fast-load-prefetch-shards", GROUP_MODEL, TYPE_SWITCH,
+        .env = "METRALE_FAST_LOAD_PREFETCH_SHARDS",
+        .help = "Have the kernel read each next shard ahead, into the page cache."},
+
+    [OPT_MAX_TOKENS] = {"max-tokens", GROUP_SAMPLING, TYPE_INT, "N", .letter = 'n', SAMPLING,
+        .min = 1, .max = 0x7FFFFFFF, .derived = "until the context is full",
+        .help = "Generate at most this many tokens, reasoning included."},
+    [OPT_TEMPERATURE] = {"temperature", GROUP_SAMPLING, TYPE_NUMBER, "F", .letter = 't', SAMPLING,
+        .max = 100, .derived = CHECKPOINT ", else 1 with a top-k, top-p or min-p, else 0",
+        .help = "Divide the logits by this. 0 always takes the likeliest token."},
+    [OPT_TOP_K] = {"top-k", GROUP_SAMPLING, TYPE_INT, "N", "0", SAMPLING,
+        .min = -1, .max = 0x7FFFFFFF,
+        .help = "Keep only the N likeliest tokens. 0 and -1 keep all."},
+    [OPT_TOP_P] = {"top-p", GROUP_SAMPLING, TYPE_NUMBER, "F", "1", SAMPLING,
+        .max = 1, .above_min = true,
+        .help = "Keep the fewest tokens whose probabilities add up to F."},
+    [OPT_MIN_P] = {"min-p", GROUP_SAMPLING, TYPE_NUMBER, "F", "0", SAMPLING, .max = 1,
+        .help = "Drop tokens less than F times as likely as the likeliest."},
+    [OPT_REPETITION_PENALTY] = {"repetition-penalty", GROUP_SAMPLING, TYPE_NUMBER, "F", "1",
+        SAMPLING, .min = 0.001, .max = 1000,
+        .help = "Scale down the logits of tokens in the prompt or the output by F."},
+    [OPT_PRESENCE_PENALTY] = {"presence-penalty", GROUP_SAMPLING, TYPE_NUMBER, "F", "0", SAMPLING,
+        .min = -2, .max = 2, .help = "Subtract F from the logit of each token in the output."},
+    [OPT_FREQUENCY_PENALTY] = {"frequency-penalty", GROUP_SAMPLING, TYPE_NUMBER, "F", "0", SAMPLING,
+        .min = -2, .max = 2, .help = "Subtract F for each time that a token is in the output."},
+    [OPT_SEED] = {"seed", GROUP_SAMPLING, TYPE_INT, "N", SAMPLING, .min = -0x1p63, .max = 0x1p63,
+        .derived = "drawn, and reported by --json", .help = "The same seed gives the same text."},
+    [OPT_STOP] = {"stop", GROUP_SAMPLING, TYPE_TEXTS, "TEXT", SAMPLING,
+        .help = "End the answer before this text. May be repeated."},
+
+    [OPT_CHAT_TEMPLATE] = {"chat-template", GROUP_CHAT, TYPE_PATH, "FILE", .derived = CHECKPOINT,
+        .help = "Use this Jinja chat template."},
+    [OPT_TEMPLATE_KWARGS] = {"default-chat-template-kwargs", GROUP_CHAT, TYPE_JSON, "JSON",
+        BEHAVIOR, .help = "An object of further variables for the chat template."},
+    [OPT_DISABLE_THINKING] = {"disable-thinking", GROUP_CHAT, TYPE_SWITCH, BEHAVIOR,
+        .help = "Set the chat template's enable_thinking to false."},
+
+    [OPT_DEVICE] = {"device", GROUP_ENGINE, TYPE_CHOICE, "auto|cpu", "auto",
+        .help = "Where the model runs."},
+    [OPT_THREADS] = {"threads", GROUP_ENGINE, TYPE_INT, "N", .min = 1, .max = 1024,
+        .derived = "the cores that affinity and cgroup quota allow",
+        .help = "Threads for loading and computing. Any number gives the same bits."},
+    [OPT_CPU_TIER] = {"cpu-tier", GROUP_ENGINE, TYPE_CHOICE, "auto|ref|avx2|avx512|neon", "auto",
+        .help = "The instruction set of the kernels. All give the same bits."},
+    [OPT_MAX_SEQ_LEN] = {"max-seq-len", GROUP_ENGINE, TYPE_INT, "N", .min = 2, .max = MOST_TOKENS,
+        .derived = "the model's, lowered to fit memory",
+        .help = "The context: prompt and output tokens together. A longer prompt is an error."},
+    [OPT_MAX_BATCH_SIZE] = {"max-batch-size", GROUP_ENGINE, TYPE_INT, "N", "64",
+        .min = 1, .max = 4096, .help = "Sequences in one step. Further ones wait."},
+    [OPT_MAX_PREFILL_TOKENS] = {"max-prefill-tokens", GROUP_ENGINE, TYPE_INT, "N", "512",
+        .min = 1, .max = 1 << 16,
+        .help = "Prompt tokens in one step. Any number gives the same bits."},
+    [OPT_KV_CACHE_MB] = {"kv-cache-mb", GROUP_ENGINE, TYPE_INT, "N", .min = 1, .max = 1 << 24,
+        .derived = "from free memory",
+        .help = "The size of the KV cache in MiB. Its pages are touched only when used."},
+    [OPT_KV_CACHE_DTYPE] = {"kv-cache-dtype", GROUP_ENGINE, TYPE_CHOICE, "auto|f32|f16|bf16",
+        "auto", BEHAVIOR, .help = "The format of the KV cache. auto is f16, which saturates."},
+    [OPT_PROFILE] = {"profile", GROUP_ENGINE, TYPE_SWITCH,
+        .help = "Print time, GB/s and FLOP/s per operation on stderr."},
+
+    [OPT_ROPE_SCALING] = {"rope-scaling", GROUP_ROPE, TYPE_CHOICE, "none|linear|yarn",
+        .derived = CHECKPOINT, .help = "How rotary positions are stretched."},
+    [OPT_ROPE_SCALE] = {"rope-scale", GROUP_ROPE, TYPE_NUMBER, "F", POSITIVE, .derived = CHECKPOINT,
+        .help = "Stretch positions, and extend the context, by this factor."},
+    [OPT_ROPE_FREQ_SCALE] = {"rope-freq-scale", GROUP_ROPE, TYPE_NUMBER, "F", POSITIVE,
+        .derived = CHECKPOINT, .help = "The reciprocal of --rope-scale."},
+    [OPT_ROPE_FREQ_BASE] = {"rope-freq-base", GROUP_ROPE, TYPE_NUMBER, "F", POSITIVE,
+        .derived = CHECKPOINT, .help = "The base of the frequencies (rope_theta)."},
+    [OPT_YARN_ORIG_CTX] = {"yarn-orig-ctx", GROUP_ROPE, TYPE_INT, "N", "0", .max = MOST_TOKENS,
+        .as_trained = true, .help = "The context before YaRN. 0 is as trained."},
+    [OPT_YARN_EXT_FACTOR] = {"yarn-ext-factor", GROUP_ROPE, TYPE_NUMBER, "F", "-1", .max = 1e15,
+        .as_trained = true,
+        .help = "The extrapolation mix. 0 interpolates every frequency; -1 is as trained."},
+    [OPT_YARN_ATTN_FACTOR] = {"yarn-attn-factor", GROUP_ROPE, TYPE_NUMBER, "F", "-1", POSITIVE,
+        .as_trained = true,
+        .help = "Scale queries and keys by F when the extrapolation mix is 0. -1 is as trained."},
+    [OPT_YARN_BETA_FAST] = {"yarn-beta-fast", GROUP_ROPE, TYPE_NUMBER, "F", "-1", POSITIVE,
+        .as_trained = true,
+        .help = "Frequencies that turn more often in the context are kept. -1 is as trained."},
+    [OPT_YARN_BETA_SLOW] = {"yarn-beta-slow", GROUP_ROPE, TYPE_NUMBER, "F", "-1", POSITIVE,
+        .as_trained = true,
+        .help = "Frequencies that turn less often are fully stretched. -1 is as trained."},
+
+    [OPT_DRY_RUN] = {"dry-run", GROUP_GENERAL, TYPE_SWITCH,
+        .help = "Check everything, load no weights, and print the plan as JSON."},
+    [OPT_QUIET] = {"quiet", GROUP_GENERAL, TYPE_SWITCH, .letter = 'q', .help = "Log only errors."},
+    [OPT_VERBOSE] = {"verbose", GROUP_GENERAL, TYPE_SWITCH, .letter = 'v',
+        .help = "Log details and timings too."},
+    [OPT_HELP] = {"help", GROUP_GENERAL, TYPE_SWITCH, .letter = 'h', .help = "Print help."},
+    [OPT_VERSION] = {"version", GROUP_GENERAL, TYPE_SWITCH, .help = "Print the version."},
+};
+/* clang-format on */
+
+const char *option_group_title(enum option_group group) {
+    static const char *const titles[] = {"Input and output", "Workload", "Model",
+                                         "Sampling",         "Chat",     "Engine",
+                                         "RoPE overrides",   "General"};
+    return titles[__builtin_ctz(group)];
+}
+
+enum option_id option_find(const char *name, unsigned groups) {
+    enum option_id id = 0;
+    while (id < OPTION_COUNT && !(options[id].group & groups && str_equal(options[id].name, name)))
+        id++;
+    return id;
+}
+
+void option_key(const struct option_spec *option, char key[64]) {
+    size_t i = 0;
+    do
+        key[i] = option->name[i] == '-' ? '_' : option->name[i];
+    while (option->name[i++]);
+}

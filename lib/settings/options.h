@@ -1,0 +1,118 @@
+/* Every option, declared once. Parsing, help, man pages, completions, MODEL.toml, the environment
+ * and --dry-run all read this table. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum option_id {
+    OPT_SYSTEM,
+    OPT_RAW,
+    OPT_SHOW_REASONING,
+    OPT_RESPONSE_JSON,
+    OPT_TOKENIZE,
+    OPT_DETOKENIZE,
+
+    OPT_SHAPE,
+    OPT_PROMPT_LENGTHS,
+    OPT_NEW_LENGTHS,
+    OPT_DEPTHS,
+    OPT_BATCHES,
+    OPT_REPEAT,
+    OPT_RESULTS_JSON,
+
+    OPT_MODEL,
+    OPT_MODEL_CONFIG,
+    OPT_NO_FAST_LOAD,
+    OPT_PREFETCH_SHARDS,
+
+    OPT_MAX_TOKENS,
+    OPT_TEMPERATURE,
+    OPT_TOP_K,
+    OPT_TOP_P,
+    OPT_MIN_P,
+    OPT_REPETITION_PENALTY,
+    OPT_PRESENCE_PENALTY,
+    OPT_FREQUENCY_PENALTY,
+    OPT_SEED,
+    OPT_STOP,
+
+    OPT_CHAT_TEMPLATE,
+    OPT_TEMPLATE_KWARGS,
+    OPT_DISABLE_THINKING,
+
+    OPT_DEVICE,
+    OPT_THREADS,
+    OPT_CPU_TIER,
+    OPT_MAX_SEQ_LEN,
+    OPT_MAX_BATCH_SIZE,
+    OPT_MAX_PREFILL_TOKENS,
+    OPT_KV_CACHE_MB,
+    OPT_KV_CACHE_DTYPE,
+    OPT_PROFILE,
+
+    OPT_ROPE_SCALING,
+    OPT_ROPE_SCALE,
+    OPT_ROPE_FREQ_SCALE,
+    OPT_ROPE_FREQ_BASE,
+    OPT_YARN_ORIG_CTX,
+    OPT_YARN_EXT_FACTOR,
+    OPT_YARN_ATTN_FACTOR,
+    OPT_YARN_BETA_FAST,
+    OPT_YARN_BETA_SLOW,
+
+    OPT_DRY_RUN,
+    OPT_QUIET,
+    OPT_VERBOSE,
+    OPT_HELP,
+    OPT_VERSION,
+    OPTION_COUNT
+};
+
+/* A tool takes whole groups. Two options may share a name if no tool takes both. */
+enum option_group {
+    GROUP_GEN = 1 << 0,
+    GROUP_BENCH = 1 << 1,
+    GROUP_MODEL = 1 << 2,
+    GROUP_SAMPLING = 1 << 3,
+    GROUP_CHAT = 1 << 4,
+    GROUP_ENGINE = 1 << 5,
+    GROUP_ROPE = 1 << 6,
+    GROUP_GENERAL = 1 << 7,
+};
+
+enum option_type {
+    TYPE_SWITCH,
+    TYPE_INT,
+    TYPE_INTS, /* separated by commas */
+    TYPE_NUMBER,
+    TYPE_CHOICE, /* `value` lists the choices, separated by '|' */
+    TYPE_TEXT,
+    TYPE_TEXTS, /* each use adds one; none is empty */
+    TYPE_PATH,
+    TYPE_JSON, /* an object */
+};
+
+struct option_spec {
+    const char *name;
+    enum option_group group;
+    enum option_type type;
+    const char *value;    /* what help calls the value */
+    const char *fallback; /* the default, as a user would type it; NULL: none, or `derived` */
+    const char *derived;  /* a default that is worked out later, in words */
+    const char *env, *toml_section;
+    const char *help;
+    double min, max;
+    bool above_min;   /* `min` itself is out of range */
+    bool as_trained;  /* -1 is allowed too, and means the same as leaving the option out */
+    bool env_negates; /* the variable turns the switch on by being 0 */
+    char letter;
+};
+
+extern const struct option_spec options[OPTION_COUNT];
+
+const char *option_group_title(enum option_group group);
+/* The option with this long name among `groups`, or OPTION_COUNT. */
+enum option_id option_find(const char *name, unsigned groups);
+/* The name with underscores, as TOML and JSON spell it. */
+void option_key(const struct option_spec *option, char key[64]);
