@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lib/base/utf8.h"
+
 const cJSON *json_get(const cJSON *object, const char *key) {
     if (!cJSON_IsObject(object))
         return NULL;
@@ -115,6 +117,29 @@ static void use_spellings(cJSON *node) {
         node->type ^= cJSON_Number | cJSON_Raw;
     for (cJSON *child = node->child; child; child = child->next)
         use_spellings(child);
+}
+
+cJSON *json_new_path(const char *path) {
+    cJSON *node = cJSON_CreateString(path);
+    if (node)
+        utf8_make_printable(node->valuestring);
+    return node;
+}
+
+static void abandon(cJSON **parent, cJSON *value) {
+    cJSON_Delete(value);
+    cJSON_Delete(*parent);
+    *parent = NULL;
+}
+
+void json_set(cJSON **object, const char *key, cJSON *value) {
+    if (!cJSON_AddItemToObject(*object, key, value))
+        abandon(object, value);
+}
+
+void json_append(cJSON **array, cJSON *value) {
+    if (!cJSON_AddItemToArray(*array, value))
+        abandon(array, value);
 }
 
 void json_print(const cJSON *node, bool indented, struct buf *out) {

@@ -40,6 +40,13 @@ bool json_read_string(const cJSON *object, const char *key, const char **value, 
 /* Nodes for what cJSON's own constructors get wrong: all 64 bits, and text with NULs. */
 cJSON *json_new_int(int64_t value);
 cJSON *json_new_text(const char *text, size_t length);
+/* A file name need not be UTF-8: bytes that JSON cannot carry become '?'. */
+cJSON *json_new_path(const char *path);
+
+/* Building a tree. These take ownership of `value`. If it or the parent is NULL, or memory runs
+ * out, both are freed and the parent becomes NULL: a builder checks only its final result. */
+void json_set(cJSON **object, const char *key, cJSON *value);
+void json_append(cJSON **array, cJSON *value);
 
 /* Appends `node` to `out` on one line, or indented, with numbers as they were spelled. A NULL node,
  * which is what cJSON's constructors give when memory runs out, marks `out` as failed. */

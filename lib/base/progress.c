@@ -29,6 +29,14 @@ static struct phrase say_bytes(double bytes) {
     return phrase;
 }
 
+static struct phrase say_amount(const struct progress *meter, double amount) {
+    if (!meter->unit)
+        return say_bytes(amount);
+    struct phrase phrase;
+    snprintf(phrase.text, sizeof phrase.text, "%.0f %s", amount, meter->unit);
+    return phrase;
+}
+
 static struct phrase say_time_left(double bytes, double rate) {
     struct phrase phrase = {""};
     if (bytes >= rate * MAX_SECONDS_LEFT)
@@ -51,10 +59,10 @@ void progress_describe(const struct progress *meter, double seconds, char *text,
     double left = (double)(meter->total - MIN(meter->done, meter->total));
     if (meter->total)
         snprintf(text, size, "%d%% of %s, %s/s%s", share(meter, 100),
-                 say_bytes((double)meter->total).text, say_bytes(rate).text,
+                 say_amount(meter, (double)meter->total).text, say_amount(meter, rate).text,
                  say_time_left(left, rate).text);
     else
-        snprintf(text, size, "%s, %s/s", say_bytes((double)meter->done).text, say_bytes(rate).text);
+        snprintf(text, size, "%s, %s/s", say_amount(meter, (double)meter->done).text, say_amount(meter, rate).text);
 }
 
 /* The line must not wrap, or the carriage return would not reach its start. */

@@ -1,4 +1,4 @@
-/* How far long work on bytes has come, on stderr: a bar with rate and time left on a terminal,
+/* How far long work has come, on stderr: a bar with rate and time left on a terminal,
  * a plain line now and then elsewhere. Work that ends within a second shows nothing, and neither
  * does any work unless the log shows LOG_INFO. One thread at a time may use a meter. */
 #pragma once
@@ -9,7 +9,8 @@
 
 struct progress {
     char label[128];
-    uint64_t done, total; /* bytes; a total of 0 is unknown */
+    const char *unit;     /* what is counted; NULL, as progress_start leaves it, for bytes */
+    uint64_t done, total; /* a total of 0 is unknown */
     uint64_t first;       /* what was done before the start, which the rate leaves out */
     double start, next_report;
     bool terminal, shown;

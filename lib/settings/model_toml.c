@@ -4,7 +4,7 @@
 #include "lib/settings/settings.h"
 
 static const struct option_spec *find_key(const char *key) {
-    for (const struct option_spec *option = options; option < options + OPTION_COUNT; option++) {
+    for (const struct option_spec *option = option_table; option < option_table + OPTION_COUNT; option++) {
         char candidate[64];
         option_key(option, candidate);
         if (str_equal(candidate, key))
@@ -22,7 +22,7 @@ static bool apply_key(struct settings *settings, const char *section, const cJSO
         return error_fail(err, "a model's file may not set this; pass --%s instead", option->name);
     if (!str_equal(option->toml_section, section))
         return error_fail(err, "this key belongs under [%s]", option->toml_section);
-    return settings_set_json(settings, option - options, member, FROM_MODEL_TOML, err);
+    return settings_set_json(settings, option - option_table, member, FROM_MODEL_TOML, err);
 }
 
 static bool apply_sections(struct settings *settings, const cJSON *root, struct error *err) {

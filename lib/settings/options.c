@@ -9,7 +9,7 @@
 #define BEHAVIOR .toml_section = "behavior"
 
 /* clang-format off */
-const struct option_spec options[OPTION_COUNT] = {
+const struct option_spec option_table[OPTION_COUNT] = {
     [OPT_SYSTEM] = {"system", GROUP_GEN, TYPE_TEXT, "TEXT", .letter = 's',
         .help = "Begin the conversation with this system message."},
     [OPT_RAW] = {"raw", GROUP_GEN, TYPE_SWITCH,
@@ -149,7 +149,7 @@ const char *option_group_title(enum option_group group) {
 
 enum option_id option_find(const char *name, unsigned groups) {
     enum option_id id = 0;
-    while (id < OPTION_COUNT && !(options[id].group & groups && str_equal(options[id].name, name)))
+    while (id < OPTION_COUNT && !(option_table[id].group & groups && str_equal(option_table[id].name, name)))
         id++;
     return id;
 }

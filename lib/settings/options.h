@@ -109,7 +109,7 @@ struct option_spec {
     char letter;
 };
 
-extern const struct option_spec options[OPTION_COUNT];
+extern const struct option_spec option_table[OPTION_COUNT];
 
 const char *option_group_title(enum option_group group);
 /* The option with this long name among `groups`, or OPTION_COUNT. */

@@ -56,8 +56,8 @@ static bool parse(const struct option_spec *option, const char *text, struct set
 bool settings_set(struct settings *settings, enum option_id id, const char *text,
                   enum origin origin, struct error *err) {
     struct setting *old = &settings->of[id], fresh = {.origin = origin, .used = old->used};
-    bool adds = options[id].type == TYPE_TEXTS && origin == old->origin;
-    bool ok = (!adds || append_all(&fresh, old, err)) && parse(&options[id], text, &fresh, err);
+    bool adds = option_table[id].type == TYPE_TEXTS && origin == old->origin;
+    bool ok = (!adds || append_all(&fresh, old, err)) && parse(&option_table[id], text, &fresh, err);
     if (ok && origin >= old->origin) {
         clear(old);
         *old = fresh;
@@ -69,11 +69,11 @@ bool settings_set(struct settings *settings, enum option_id id, const char *text
 
 bool settings_set_json(struct settings *settings, enum option_id id, const cJSON *value,
                        enum origin origin, struct error *err) {
-    bool several = is_list(&options[id]) && cJSON_IsArray(value), ok = true;
+    bool several = is_list(&option_table[id]) && cJSON_IsArray(value), ok = true;
     for (const cJSON *one = several ? value->child : value; ok && one;
          one = several ? one->next : NULL) {
         struct buf text = {0};
-        ok = value_from_json(&options[id], one, &text, err) &&
+        ok = value_from_json(&option_table[id], one, &text, err) &&
              settings_set(settings, id, buf_str(&text), origin, err);
         buf_release(&text);
     }
@@ -90,7 +90,7 @@ bool settings_set_int(struct settings *settings, enum option_id id, int64_t valu
 bool settings_init(struct settings *settings, unsigned groups, struct error *err) {
     *settings = (struct settings){.groups = groups};
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        const char *fallback = options[id].type == TYPE_SWITCH ? "0" : options[id].fallback;
+        const char *fallback = option_table[id].type == TYPE_SWITCH ? "0" : option_table[id].fallback;
         if (fallback && !settings_set(settings, id, fallback, FROM_DEFAULT, err))
             return false;
     }
@@ -115,7 +115,7 @@ void settings_release(struct settings *settings) {
 
 bool settings_read_environment(struct settings *settings, struct error *err) {
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        const struct option_spec *option = &options[id];
+        const struct option_spec *option = &option_table[id];
         const char *text = option->env && option->group & settings->groups ? getenv(option->env) : "";
         if (!text || !*text)
             continue;
@@ -156,8 +156,8 @@ double settings_number(struct settings *settings, enum option_id id) {
 
 bool settings_check_used(const struct settings *settings, const char *mode, struct error *err) {
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        if (settings->of[id].origin == FROM_FLAG && !settings->of[id].used)
-            return error_usage(err, "--%s has no effect %s; leave it out", options[id].name, mode);
+        if (settings->of[id].origin >= FROM_FLAG && !settings->of[id].used)
+            return error_usage(err, "--%s has no effect %s; leave it out", option_table[id].name, mode);
     return true;
 }
 
@@ -172,15 +172,15 @@ static cJSON *setting_to_json(const struct option_spec *option, const struct set
 
 cJSON *settings_to_json(const struct settings *settings) {
     static const char *const origins[] = {"default", "checkpoint", "MODEL.toml", "environment",
-                                          "flag"};
+                                          "flag", "request"};
     cJSON *all = cJSON_CreateObject();
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        if (!(options[id].group & settings->groups & ~GROUP_GENERAL))
+        if (!(option_table[id].group & settings->groups & ~GROUP_GENERAL))
             continue;
         char key[64];
-        option_key(&options[id], key);
+        option_key(&option_table[id], key);
         cJSON *entry = cJSON_CreateObject();
-        json_set(&entry, "value", setting_to_json(&options[id], &settings->of[id]));
+        json_set(&entry, "value", setting_to_json(&option_table[id], &settings->of[id]));
         json_set(&entry, "source", cJSON_CreateString(origins[settings->of[id].origin]));
         json_set(&all, key, entry);
     }

@@ -100,13 +100,6 @@ bool value_check(const struct option_spec *option, const char *text, struct erro
     }
 }
 
-static cJSON *path_to_json(const char *path) {
-    cJSON *node = cJSON_CreateString(path);
-    if (node)
-        utf8_make_printable(node->valuestring);
-    return node;
-}
-
 cJSON *value_to_json(const struct option_spec *option, const char *text) {
     struct error ignored;
     switch (option->type) {
@@ -120,7 +113,7 @@ cJSON *value_to_json(const struct option_spec *option, const char *text) {
     case TYPE_JSON:
         return json_parse(text, strlen(text), MOST_JSON_VALUES, &ignored);
     case TYPE_PATH:
-        return path_to_json(text);
+        return json_new_path(text);
     default:
         return cJSON_CreateString(text);
     }

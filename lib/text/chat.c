@@ -171,6 +171,10 @@ const char *chat_template_source(const struct chat_template *chat) {
     return buf_str(&chat->source);
 }
 
+const char *chat_template_special_token(const struct chat_template *chat, const char *name) {
+    return cJSON_GetStringValue(json_get(chat->special_tokens, name));
+}
+
 static bool check_input(const struct chat_input *input, struct error *err) {
     static const char *const reserved[] = {"messages", "tools", "add_generation_prompt"};
     if (input->tools && !cJSON_IsArray(input->tools))

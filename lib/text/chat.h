@@ -24,6 +24,8 @@ void chat_template_free(struct chat_template *chat);
 
 /* The Jinja text, for tokenizer_reserve_markers. */
 const char *chat_template_source(const struct chat_template *chat);
+/* The text of a special token such as "eos_token", or NULL. */
+const char *chat_template_special_token(const struct chat_template *chat, const char *name);
 
 /* Fills the empty `out`. Safe from any number of threads. */
 bool chat_template_render(const struct chat_template *chat, const struct chat_input *input,

@@ -1,0 +1,10 @@
+/* What this process may use of the machine. */
+#pragma once
+
+#include <stdint.h>
+
+/* Physical cores within the affinity mask and the cgroup's quota; at least 1. */
+int host_usable_cores(void);
+
+/* Bytes that can be allocated without swapping, within the cgroup's and the process's limits. */
+uint64_t host_available_memory(void);

@@ -1,0 +1,9 @@
+/* Speed results beside the machine's ceilings, as a table or as JSON. */
+#pragma once
+
+#include "lib/bench/speed.h"
+
+void report_header(struct buf *out, const char *device, struct ceilings ceilings);
+void report_row(struct buf *out, const struct speed_result *result, struct ceilings ceilings);
+/* One element of "results". NULL when memory runs out. */
+cJSON *report_json(const struct speed_result *result, const char *device, struct ceilings ceilings);

@@ -1,0 +1,55 @@
+#include "lib/bench/shape.h"
+
+#include <glob.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "lib/base/file.h"
+#include "lib/base/util.h"
+
+enum { CONFIG_LIMIT = 16 << 20 };
+
+static cJSON *read_config(const char *path, struct error *err) {
+    struct buf text = {0};
+    cJSON *config = NULL;
+    if (file_read(path, CONFIG_LIMIT, &text, err) &&
+        !(config = json_parse(text.data, text.length, CONFIG_LIMIT / 16, err)))
+        error_prefix(err, "%s", path);
+    buf_release(&text);
+    return config;
+}
+
+static cJSON *read_among(const glob_t *files, const char *name, struct error *err) {
+    struct buf known = {0};
+    for (size_t i = 0; i < files->gl_pathc; i++) {
+        const char *file = strrchr(files->gl_pathv[i], '/') + 1;
+        size_t length = strlen(file) - strlen(".json");
+        if (length == strlen(name) && !strncmp(file, name, length)) {
+            buf_release(&known);
+            return read_config(files->gl_pathv[i], err);
+        }
+        buf_printf(&known, "%.*s, ", (int)length, file);
+    }
+    error_usage(err, "unknown --shape '%s'; use %sthe path of a config.json", name, buf_str(&known));
+    buf_release(&known);
+    return NULL;
+}
+
+cJSON *shape_read(const char *name, struct error *err) {
+    if (str_ends_with(name, ".json"))
+        return read_config(name, err);
+    char program[PATH_MAX];
+    if (!realpath("/proc/self/exe", program)) {
+        error_errno(err, "cannot find the folder of shapes through /proc/self/exe");
+        return NULL;
+    }
+    struct buf pattern = {0};
+    glob_t files = {0};
+    buf_printf(&pattern, "%s/../share/met/shapes/*.json", dirname(program));
+    glob(buf_str(&pattern), 0, NULL, &files);
+    cJSON *config = read_among(&files, name, err);
+    globfree(&files);
+    buf_release(&pattern);
+    return config;
+}

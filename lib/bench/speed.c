@@ -1,0 +1,173 @@
+#include "lib/bench/speed.h"
+
+#include <stdlib.h>
+
+#include "lib/base/progress.h"
+#include "lib/base/util.h"
+#include "lib/model/profile.h"
+
+enum { MOST_REPEATS = 1000 };
+
+struct speed_bench {
+    struct runner *runner;
+    struct sampler *sampler;
+    struct progress progress;
+    int batch, filled; /* the page tables' batch, and the positions that hold keys and values */
+    struct row *rows;
+    int *outputs;
+    int32_t *pages;
+    const int32_t **tables;
+    unsigned random;
+};
+
+static int length_of(struct speed_case of) {
+    return of.depth + MAX(of.prompt_tokens, of.new_tokens);
+}
+
+bool speed_check(const struct runner *runner, struct speed_case of, struct error *err) {
+    const struct engine_limits *limits = &runner->limits;
+    if (!of.prompt_tokens && !of.new_tokens)
+        return error_usage(err, "-p 0 with -n 0 leaves nothing to measure");
+    if (of.batch > limits->scheduler.sequences)
+        return error_usage(err, "--batch %d is above --max-batch-size %d", of.batch,
+                           limits->scheduler.sequences);
+    if (length_of(of) > limits->max_seq_len)
+        return error_usage(err, "the run needs %d tokens of context, but there are %d; lower it",
+                           length_of(of), limits->max_seq_len);
+    if (CEIL_DIV(length_of(of), PAGE_TOKENS) > limits->scheduler.pages / of.batch)
+        return error_usage(err, "%d sequences of %d tokens do not fit the KV cache; lower --batch",
+                           of.batch, length_of(of));
+    return true;
+}
+
+struct speed_bench *speed_new(struct runner *runner, struct error *err) {
+    const struct scheduler_limits *limits = &runner->limits.scheduler;
+    struct speed_bench *bench = calloc(1, sizeof *bench);
+    if (bench) {
+        bench->runner = runner;
+        bench->sampler = sampler_new(runner->model->description.vocab);
+        bench->rows = calloc(limits->sequences + limits->prefill_rows, sizeof *bench->rows);
+        bench->outputs = calloc(limits->sequences, sizeof *bench->outputs);
+        bench->pages = calloc(limits->pages, sizeof *bench->pages);
+        bench->tables = calloc(limits->sequences, sizeof *bench->tables);
+        if (bench->sampler && bench->rows && bench->outputs && bench->pages && bench->tables)
+            return bench;
+    }
+    speed_free(bench);
+    error_memory(err);
+    return NULL;
+}
+
+void speed_free(struct speed_bench *bench) {
+    if (!bench)
+        return;
+    sampler_free(bench->sampler);
+    free(bench->rows);
+    free(bench->outputs);
+    free(bench->pages);
+    free(bench->tables);
+    free(bench);
+}
+
+/* Sequences take turns at the pool, as they do when they grow side by side. */
+static void deal_pages(struct speed_bench *bench, int batch) {
+    int each = bench->runner->limits.scheduler.pages / batch;
+    for (int sequence = 0; sequence < batch; sequence++) {
+        int32_t *table = bench->pages + (size_t)sequence * each;
+        for (int i = 0; i < each; i++)
+            table[i] = i * batch + sequence;
+        bench->tables[sequence] = table;
+    }
+    bench->batch = batch;
+    bench->filled = 0;
+}
+
+static void run_step(struct speed_bench *bench, struct step *step) {
+    struct forward *forward = bench->runner->forward;
+    forward_run(forward, step);
+    for (int i = 0; i < step->output_count; i++)
+        sampler_pick(bench->sampler, forward_logits(forward, i), &SAMPLING_GREEDY,
+                     (struct history){0});
+    progress_update(&bench->progress, bench->progress.done + step->batch.count);
+    step->batch.count = step->output_count = 0;
+}
+
+/* Runs `count` positions of every sequence, from `first`, and picks a token after the last. */
+static void run_positions(struct speed_bench *bench, int first, int count) {
+    int vocab = bench->runner->model->description.vocab;
+    int most_rows = count == 1 ? bench->batch : bench->runner->limits.scheduler.prefill_rows;
+    struct step step = {{bench->rows, 0, bench->tables}, bench->outputs, 0};
+    for (int sequence = 0; sequence < bench->batch; sequence++)
+        for (int position = first; position < first + count; position++) {
+            if (position == first + count - 1)
+                bench->outputs[step.output_count++] = step.batch.count;
+            bench->rows[step.batch.count++] =
+                (struct row){rand_r(&bench->random) % vocab, position, sequence};
+            if (step.batch.count == most_rows)
+                run_step(bench, &step);
+        }
+    if (step.batch.count)
+        run_step(bench, &step);
+    bench->filled = MAX(bench->filled, first + count);
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Adds what the median run must at least have read and multiplied per second. */
+static void add_costs(const struct runner *runner, struct speed_case of, int tokens, int stride,
+                      struct speed_figure *figure) {
+    const struct description *d = &runner->model->description;
+    struct model_costs costs = model_costs(runner->model);
+    double bytes = 0, multiply_adds = 0;
+    for (int i = 0; i < tokens; i++) {
+        double seen = model_values_seen(runner->model, of.depth + i);
+        multiply_adds += costs.layer_weights + seen * d->heads;
+        if ((i + 1) % stride)
+            continue;
+        multiply_adds += costs.head_weights;
+        bytes += costs.weight_bytes / of.batch +
+                 seen * d->kv_heads * (double)formats[runner->kv_format].size;
+    }
+    figure->bytes_per_s = figure->median * bytes / tokens;
+    figure->multiply_adds_per_s = figure->median * multiply_adds / tokens;
+}
+
+/* `tokens` positions after the depth, `stride` at a time. */
+static struct speed_figure time_phase(struct speed_bench *bench, struct speed_case of, int repeat,
+                                      int tokens, int stride) {
+    double rates[MOST_REPEATS];
+    if (!tokens)
+        return (struct speed_figure){0};
+    for (int run = 0; run < repeat; run++) {
+        double started = clock_seconds();
+        for (int done = 0; done < tokens; done += stride)
+            run_positions(bench, of.depth + done, stride);
+        rates[run] = (double)tokens * of.batch / (clock_seconds() - started);
+    }
+    qsort(rates, repeat, sizeof *rates, ascending);
+    struct speed_figure figure = {.median = (rates[(repeat - 1) / 2] + rates[repeat / 2]) / 2,
+                                  .slowest = rates[0],
+                                  .fastest = rates[repeat - 1]};
+    add_costs(bench->runner, of, tokens, stride, &figure);
+    return figure;
+}
+
+struct speed_result speed_run(struct speed_bench *bench, struct speed_case of, int repeat) {
+    if (of.batch != bench->batch)
+        deal_pages(bench, of.batch);
+    /* One untimed pass fills the context, and touches the memory that the timed ones use. */
+    int warm_up = MAX(length_of(of) - bench->filled, 0);
+    uint64_t timed = (uint64_t)repeat * (of.prompt_tokens + of.new_tokens);
+    progress_start(&bench->progress, "measuring", "speed", 0, (warm_up + timed) * of.batch);
+    bench->progress.unit = "tokens";
+    run_positions(bench, bench->filled, warm_up);
+    if (bench->runner->profile)
+        profile_reset(bench->runner->profile);
+    struct speed_result result = {.of = of};
+    result.prefill = time_phase(bench, of, repeat, of.prompt_tokens, of.prompt_tokens);
+    result.decode = time_phase(bench, of, repeat, of.new_tokens, 1);
+    progress_clear(&bench->progress);
+    return result;
+}

@@ -1,0 +1,32 @@
+/* Times prefill and decode as llama-bench does: each on its own, on random tokens, after `depth`
+ * tokens of context. Picking the next token is included. */
+#pragma once
+
+#include "lib/engine/runner.h"
+
+struct speed_case {
+    int prompt_tokens, new_tokens, depth, batch;
+};
+
+/* Tokens per second over all sequences, and what the median run did per second. All are zero for
+ * a phase that was skipped. */
+struct speed_figure {
+    double median, slowest, fastest;
+    double bytes_per_s, multiply_adds_per_s;
+};
+
+struct speed_result {
+    struct speed_case of;
+    struct speed_figure prefill, decode;
+};
+
+struct speed_bench;
+
+/* Refuses a case that the runner's limits cannot hold. It needs no weights. */
+bool speed_check(const struct runner *runner, struct speed_case of, struct error *err);
+
+/* The runner has been started, and outlives the result. */
+struct speed_bench *speed_new(struct runner *runner, struct error *err);
+void speed_free(struct speed_bench *bench);
+/* The case has passed speed_check. */
+struct speed_result speed_run(struct speed_bench *bench, struct speed_case of, int repeat);

@@ -1,0 +1,173 @@
+/* Probabilities are held as integers, so their sums are exact, and cut-offs are found by counting
+ * into buckets: the vocabulary is never sorted. */
+#include "lib/engine/sampler.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+#include "kernels/elementary.h"
+
+/* The likeliest token weighs 2^WEIGHT_BITS. A vocabulary of 2^24 then sums within 64 bits. */
+enum { WEIGHT_BITS = 39, OCTAVE_STEPS = 256, DIGIT_BITS = 11, BUCKETS = 1 << DIGIT_BITS };
+
+struct candidate {
+    uint64_t weight;
+    float gap; /* below the largest logit. It is never negative, so its bits order as it does. */
+    int32_t token;
+};
+
+struct sampler {
+    int vocab;
+    float octave[OCTAVE_STEPS]; /* 2^(WEIGHT_BITS - i / OCTAVE_STEPS) */
+    int32_t *counts;            /* by token; all zero between calls */
+    int count;
+    struct candidate candidates[]; /* in the order of their ids */
+};
+
+struct sampler *sampler_new(int vocab) {
+    struct sampler *s = calloc(1, sizeof *s + vocab * sizeof(struct candidate));
+    if (!s)
+        return NULL;
+    s->vocab = vocab;
+    for (int i = 0; i < OCTAVE_STEPS; i++)
+        s->octave[i] = ldexpf(elementary_exp((float)(-M_LN2 * i / OCTAVE_STEPS)), WEIGHT_BITS);
+    s->counts = calloc(vocab, sizeof *s->counts);
+    if (s->counts)
+        return s;
+    free(s);
+    return NULL;
+}
+
+void sampler_free(struct sampler *s) {
+    if (s)
+        free(s->counts);
+    free(s);
+}
+
+/* The repetition penalty sees the prompt too, as in transformers; OpenAI's two see the output. */
+static void penalize(struct sampler *s, float *logits, const struct sampling *sampling,
+                     struct history history) {
+    float scale = sampling->repetition_penalty;
+    if (scale == 1 && !sampling->presence_penalty && !sampling->frequency_penalty)
+        return;
+    for (int i = 0; i < history.count; i++) { /* 1 for being seen, plus the uses in the output */
+        int32_t *count = &s->counts[history.tokens[i]];
+        *count += !*count + (i >= history.prompt_count);
+    }
+    for (int i = 0; i < history.count; i++) {
+        int32_t token = history.tokens[i], uses = s->counts[token] - 1;
+        if (uses < 0)
+            continue;
+        s->counts[token] = 0;
+        logits[token] = logits[token] > 0 ? logits[token] / scale : logits[token] * scale;
+        if (uses)
+            logits[token] -= sampling->presence_penalty + sampling->frequency_penalty * (float)uses;
+    }
+}
+
+static int32_t likeliest(const float *logits, int vocab) {
+    int32_t best = 0;
+    float peak = -INFINITY;
+    for (int32_t token = 0; token < vocab; token++) {
+        if (__builtin_expect(logits[token] <= peak, 1))
+            continue;
+        if (!isfinite(logits[token]))
+            return -1;
+        peak = logits[best = token];
+    }
+    return isfinite(peak) ? best : -1;
+}
+
+/* Lists the tokens whose weight, exp(-gap / temperature), does not round to nothing. */
+static void collect(struct sampler *s, const float *logits, float peak, float temperature) {
+    const double steps_per_logit = OCTAVE_STEPS * M_LOG2E / temperature;
+    int count = 0;
+    for (int32_t token = 0; token < s->vocab; token++) {
+        float gap = fabsf(peak - logits[token]);
+        double steps = gap * steps_per_logit;
+        if (!(steps < WEIGHT_BITS * OCTAVE_STEPS))
+            continue;
+        unsigned whole = (unsigned)steps;
+        double rest = (steps - whole) * (M_LN2 / OCTAVE_STEPS);
+        int64_t weight = (int64_t)(s->octave[whole % OCTAVE_STEPS] * (1 - rest * (1 - rest / 2)));
+        s->candidates[count++] = (struct candidate){weight >> whole / OCTAVE_STEPS, gap, token};
+    }
+    s->count = count;
+}
+
+/* Keeps the fewest likeliest candidates whose weights, or whose number, reach `wanted`. It finds
+ * the last one's gap a digit at a time, from the top. Among equals the lower ids stay. */
+static void keep_leading(struct sampler *s, uint64_t wanted, bool by_weight) {
+    const struct candidate *end = s->candidates + s->count;
+    uint64_t last = 0;
+    for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
+        uint64_t buckets[BUCKETS] = {0};
+        for (const struct candidate *c = s->candidates; c < end; c++) {
+            uint64_t digits = float_to_bits(c->gap) >> shift;
+            if (digits >> DIGIT_BITS == last)
+                buckets[digits % BUCKETS] += by_weight ? c->weight : 1;
+        }
+        int digit = 0;
+        while (digit < BUCKETS - 1 && buckets[digit] < wanted)
+            wanted -= buckets[digit++];
+        last = last << DIGIT_BITS | digit;
+    }
+    s->count = 0;
+    uint64_t tied = 0;
+    for (const struct candidate *c = s->candidates; c < end; c++) {
+        uint32_t bits = float_to_bits(c->gap);
+        if (bits > last || (bits == last && tied >= wanted))
+            continue;
+        if (bits == last)
+            tied += by_weight ? c->weight : 1;
+        s->candidates[s->count++] = *c;
+    }
+}
+
+static void drop_lighter(struct sampler *s, uint64_t least) {
+    const struct candidate *end = s->candidates + s->count;
+    s->count = 0;
+    for (const struct candidate *c = s->candidates; c < end; c++)
+        if (c->weight >= least)
+            s->candidates[s->count++] = *c;
+}
+
+static uint64_t total_weight(const struct sampler *s) {
+    uint64_t total = 0;
+    for (int i = 0; i < s->count; i++)
+        total += s->candidates[i].weight;
+    return total;
+}
+
+/* SplitMix64's output function. */
+static uint64_t scramble(uint64_t x) {
+    x += 0x9E3779B97F4A7C15;
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+    x = (x ^ x >> 27) * 0x94D049BB133111EB;
+    return x ^ x >> 31;
+}
+
+static int32_t draw(const struct sampler *s, const struct sampling *sampling, int position) {
+    uint64_t noise = scramble(scramble(scramble(sampling->seed) + sampling->choice) + position);
+    uint64_t point = (uint64_t)((unsigned __int128)noise * total_weight(s) >> 64);
+    const struct candidate *c = s->candidates;
+    while (point >= c->weight)
+        point -= c++->weight;
+    return c->token;
+}
+
+int32_t sampler_pick(struct sampler *s, float *logits, const struct sampling *sampling,
+                     struct history history) {
+    penalize(s, logits, sampling, history);
+    int32_t best = likeliest(logits, s->vocab);
+    if (best < 0 || sampling->temperature == 0)
+        return best;
+    collect(s, logits, logits[best], sampling->temperature);
+    if (sampling->top_k > 0 && sampling->top_k < s->count)
+        keep_leading(s, sampling->top_k, false);
+    if (sampling->top_p < 1)
+        keep_leading(s, (uint64_t)((double)total_weight(s) * sampling->top_p) + 1, true);
+    if (sampling->min_p > 0)
+        drop_lighter(s, (uint64_t)ldexp(sampling->min_p, WEIGHT_BITS));
+    return draw(s, sampling, history.count);
+}

@@ -1,0 +1,44 @@
+#include "lib/model/blocks/attention.h"
+
+void attention_bind(struct binding *binding, struct attention_weights *weights, int layer) {
+    const struct description *d = binding->description;
+    const struct attention_spec *spec = &d->layers[layer].attention;
+    int q = d->heads * d->head_dim, kv = d->kv_heads * d->head_dim;
+    bind_linear(binding, &weights->qkv, layer,
+                &(struct linear_spec){"qkv", d->hidden, spec->qkv_bias,
+                                      .parts = {{MODULE_Q, q}, {MODULE_K, kv}, {MODULE_V, kv}},
+                                      .fused = MODULE_QKV});
+    bind_linear(binding, &weights->out, layer,
+                &(struct linear_spec){"out", q, spec->out_bias, .parts = {{MODULE_OUT, d->hidden}}});
+    if (spec->qk_norm) {
+        bind_norm(binding, &weights->q_norm, layer, MODULE_Q_NORM, d->head_dim);
+        bind_norm(binding, &weights->k_norm, layer, MODULE_K_NORM, d->head_dim);
+    }
+}
+
+static struct attention operands(const struct workspace *w, const struct attention_weights *weights,
+                                 int layer) {
+    const struct attention_spec *spec = &w->description->layers[layer].attention;
+    return (struct attention){
+        .cache = w->cache,
+        .layer = layer,
+        .window = spec->window,
+        .scale = spec->scale,
+        .q_norm = buffer_if_present(&weights->q_norm),
+        .k_norm = buffer_if_present(&weights->k_norm),
+        .norm_eps = w->description->norm_eps,
+        .angles = spec->rope == ROPE_NONE ? NULL : &w->angles[spec->rope],
+    };
+}
+
+void attention_remember(struct workspace *w, const struct attention_weights *weights, int layer) {
+    struct attention attention = operands(w, weights, layer);
+    apply_linear(w, &w->qkv, &w->y, &weights->qkv);
+    w->b->ops->cache_write(w->b, &w->qkv, &attention, &w->batch);
+}
+
+void attention_mix(struct workspace *w, const struct attention_weights *weights, int layer) {
+    struct attention attention = operands(w, weights, layer);
+    w->b->ops->attend(w->b, &w->mixed, &w->qkv, &attention, &w->batch);
+    apply_linear(w, &w->y, &w->mixed, &weights->out);
+}

@@ -1,0 +1,19 @@
+#include "lib/model/blocks/ffn.h"
+
+void ffn_bind(struct binding *binding, struct ffn_weights *weights, int layer) {
+    const struct ffn_spec *spec = &binding->description->layers[layer].ffn;
+    int hidden = binding->description->hidden, width = spec->width;
+    bind_linear(binding, &weights->gate_up, layer,
+                &(struct linear_spec){"gate_up", hidden, spec->bias,
+                                      .parts = {{MODULE_GATE, width}, {MODULE_UP, width}},
+                                      .fused = MODULE_GATE_UP});
+    bind_linear(binding, &weights->down, layer,
+                &(struct linear_spec){"down", width, spec->bias, .parts = {{MODULE_DOWN, hidden}}});
+}
+
+void ffn_run(struct workspace *w, const struct ffn_weights *weights, int layer) {
+    enum activation activation = w->description->layers[layer].ffn.activation;
+    apply_linear(w, &w->gate_up, &w->y, &weights->gate_up);
+    w->b->ops->gate(w->b, &w->gated, &w->gate_up, activation, w->batch.count);
+    apply_linear(w, &w->y, &w->gated, &weights->down);
+}

@@ -1,0 +1,23 @@
+/* The activations of one step, which the blocks read and write. */
+#pragma once
+
+#include "lib/model/binding.h"
+
+struct workspace {
+    struct backend *b;
+    const struct description *description;
+    struct batch batch;
+    struct kv_cache *cache;
+    struct buffer x;     /* [rows][hidden]: the residual stream */
+    struct buffer y;     /* [rows][hidden]: a block's input, then its output */
+    struct buffer qkv;   /* [rows][(heads + 2 kv_heads) head_dim] */
+    struct buffer mixed; /* [rows][heads head_dim] */
+    struct buffer gate_up, gated;     /* [rows][2 ffn], [rows][ffn] */
+    struct buffer angles[ROPE_SLOTS]; /* [rows][rotary dims] */
+};
+
+static inline void apply_linear(struct workspace *w, struct buffer *out, const struct buffer *in,
+                                const struct linear *linear) {
+    w->b->ops->matmul(w->b, out, in, &linear->matrix, buffer_if_present(&linear->bias),
+                      w->batch.count);
+}

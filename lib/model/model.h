@@ -1,0 +1,44 @@
+/* A model: its description and its weights. */
+#pragma once
+
+#include "lib/model/blocks/attention.h"
+#include "lib/model/blocks/ffn.h"
+
+/* The norms around a block. `after` has width 0 unless the residual scheme has one. */
+struct block_norms {
+    struct buffer before, after;
+};
+
+struct layer {
+    struct block_norms mixer_norms, ffn_norms;
+    struct attention_weights attention;
+    struct ffn_weights ffn;
+};
+
+struct model {
+    struct description description;
+    struct linear embedding, head; /* `head` is empty when it is tied */
+    struct buffer final_norm;
+    struct layer *layers;
+    struct binding binding;
+};
+
+/* Describes the model of a parsed config.json, with the RoPE overrides in `settings`, and states
+ * its weights in `binding`, which is then to be checked and loaded. */
+struct model *model_new(const cJSON *config, struct settings *settings, struct error *err);
+/* The weights' memory belongs to the back end that they were loaded into. */
+void model_free(struct model *model);
+
+static inline const struct matrix *model_head(const struct model *model) {
+    return model->description.tied_head ? &model->embedding.matrix : &model->head.matrix;
+}
+
+/* The least work that a step does: all weights are read once, and each row is multiplied by the
+ * layers' weights, by the keys and values that it sees, and, for an output, by the head. */
+struct model_costs {
+    double weight_bytes, layer_weights, head_weights;
+};
+
+struct model_costs model_costs(const struct model *model);
+/* The keys and values that a row at `position` reads, over all layers, per head. */
+double model_values_seen(const struct model *model, int position);
