@@ -61,7 +61,7 @@ static bool run_cases(struct runner *runner, const struct workload *workload, cJ
     for (size_t i = 0; ok && i < workload->count; i++) {
         cli_check_reader();
         struct speed_result result = speed_run(bench, workload->cases[i], workload->repeat);
-        json_append(results, report_json(&result, backend->description, ceilings));
+        json_push(results, report_json(&result, backend->description, ceilings));
         report_row(&table, &result, ceilings);
         ok = workload->json || cli_write_buf(&table, err);
         buf_set_length(&table, 0);
@@ -79,15 +79,15 @@ static bool measure(struct runner *runner, struct settings *settings, struct err
         !settings_check_used(settings, "with --shape", err))
         return false;
     cJSON *document = cJSON_CreateObject();
-    json_set(&document, "version", json_new_int(1));
-    json_set(&document, "settings", settings_to_json(settings));
+    json_put(&document, "version", json_new_int(1));
+    json_put(&document, "settings", settings_to_json(settings));
     if (dry_run) {
-        json_set(&document, "memory", runner_memory_json(runner));
+        json_put(&document, "memory", runner_memory_json(runner));
         return cli_write_json(document, true, err);
     }
     cJSON *results = cJSON_CreateArray();
     bool ok = runner_start(runner, err) && run_cases(runner, &workload, &results, err);
-    json_set(&document, "results", results);
+    json_put(&document, "results", results);
     if (ok && workload.json)
         return cli_write_json(document, true, err);
     cJSON_Delete(document);

@@ -71,10 +71,10 @@ static bool print_answer(struct service *service, const struct request *request,
 static bool print_plan(const struct service *service, const struct settings *settings,
                        const struct prompt *prompt, struct error *err) {
     cJSON *plan = cJSON_CreateObject();
-    json_set(&plan, "settings", settings_to_json(settings));
-    json_set(&plan, "memory", runner_memory_json(&service->runner));
-    json_set(&plan, "prompt", json_new_text(prompt->text.text.data, prompt->text.text.length));
-    json_set(&plan, "tokens", tokens_to_json(&prompt->tokens));
+    json_put(&plan, "settings", settings_to_json(settings));
+    json_put(&plan, "memory", runner_memory_json(&service->runner));
+    json_put(&plan, "prompt", json_new_text(prompt->text.text.data, prompt->text.text.length));
+    json_put(&plan, "tokens", tokens_to_json(&prompt->tokens));
     return cli_write_json(plan, true, err);
 }
 

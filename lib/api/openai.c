@@ -24,35 +24,35 @@ static cJSON *text_of(const struct buf *text) {
 /* Clients disagree on the name of the reasoning field, so it stands under both. */
 static cJSON *message_of(const struct output_text *text) {
     cJSON *message = cJSON_CreateObject();
-    json_set(&message, "role", cJSON_CreateString("assistant"));
-    json_set(&message, "content", text_of(&text->answer));
+    json_put(&message, "role", cJSON_CreateString("assistant"));
+    json_put(&message, "content", text_of(&text->answer));
     if (text->reasoning.length) {
-        json_set(&message, "reasoning_content", text_of(&text->reasoning));
-        json_set(&message, "reasoning", text_of(&text->reasoning));
+        json_put(&message, "reasoning_content", text_of(&text->reasoning));
+        json_put(&message, "reasoning", text_of(&text->reasoning));
     }
     return message;
 }
 
 static cJSON *choices_of(const struct completion *completion, bool chat) {
     cJSON *choice = cJSON_CreateObject(), *choices = cJSON_CreateArray();
-    json_set(&choice, "index", json_new_int(0));
+    json_put(&choice, "index", json_new_int(0));
     if (chat)
-        json_set(&choice, "message", message_of(&completion->text));
+        json_put(&choice, "message", message_of(&completion->text));
     else
-        json_set(&choice, "text", text_of(&completion->text.answer));
-    json_set(&choice, "logprobs", cJSON_CreateNull());
-    json_set(&choice, "finish_reason",
+        json_put(&choice, "text", text_of(&completion->text.answer));
+    json_put(&choice, "logprobs", cJSON_CreateNull());
+    json_put(&choice, "finish_reason",
              cJSON_CreateString(completion->finish == FINISH_STOP ? "stop" : "length"));
-    json_set(&choice, "token_ids", tokens_to_json(&completion->tokens));
-    json_append(&choices, choice);
+    json_put(&choice, "token_ids", tokens_to_json(&completion->tokens));
+    json_push(&choices, choice);
     return choices;
 }
 
 static cJSON *usage_of(int64_t prompt_tokens, int64_t completion_tokens) {
     cJSON *usage = cJSON_CreateObject();
-    json_set(&usage, "prompt_tokens", json_new_int(prompt_tokens));
-    json_set(&usage, "completion_tokens", json_new_int(completion_tokens));
-    json_set(&usage, "total_tokens", json_new_int(prompt_tokens + completion_tokens));
+    json_put(&usage, "prompt_tokens", json_new_int(prompt_tokens));
+    json_put(&usage, "completion_tokens", json_new_int(completion_tokens));
+    json_put(&usage, "total_tokens", json_new_int(prompt_tokens + completion_tokens));
     return usage;
 }
 
@@ -64,12 +64,12 @@ cJSON *openai_response(const char *model, const struct request *request,
     snprintf(id, sizeof id, "%s-%016" PRIx64, chat ? "chatcmpl" : "cmpl",
              XXH64(tokens->ids, tokens->count * sizeof *tokens->ids, request->sampling.seed));
     cJSON *response = cJSON_CreateObject();
-    json_set(&response, "id", cJSON_CreateString(id));
-    json_set(&response, "object", cJSON_CreateString(chat ? "chat.completion" : "text_completion"));
-    json_set(&response, "created", json_new_int(request->created));
-    json_set(&response, "model", json_new_path(model));
-    json_set(&response, "choices", choices_of(completion, chat));
-    json_set(&response, "usage", usage_of((int64_t)tokens->count, (int64_t)completion->tokens.count));
-    json_set(&response, "seed", json_new_int((int64_t)request->sampling.seed));
+    json_put(&response, "id", cJSON_CreateString(id));
+    json_put(&response, "object", cJSON_CreateString(chat ? "chat.completion" : "text_completion"));
+    json_put(&response, "created", json_new_int(request->created));
+    json_put(&response, "model", json_new_path(model));
+    json_put(&response, "choices", choices_of(completion, chat));
+    json_put(&response, "usage", usage_of((int64_t)tokens->count, (int64_t)completion->tokens.count));
+    json_put(&response, "seed", json_new_int((int64_t)request->sampling.seed));
     return response;
 }

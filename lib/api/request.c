@@ -11,11 +11,11 @@ bool request_add_message(struct request *request, const char *role, const char *
     if (!utf8_check(role, strlen(role), err) || !utf8_check(content, length, err))
         return error_prefix(err, "the %s message", role);
     cJSON *message = cJSON_CreateObject();
-    json_set(&message, "role", cJSON_CreateString(role));
-    json_set(&message, "content", json_new_text(content, length));
+    json_put(&message, "role", cJSON_CreateString(role));
+    json_put(&message, "content", json_new_text(content, length));
     if (!request->messages)
         request->messages = cJSON_CreateArray();
-    json_append(&request->messages, message);
+    json_push(&request->messages, message);
     return request->messages || error_memory(err);
 }
 
@@ -61,7 +61,7 @@ static bool read_template_vars(struct request *request, struct settings *setting
         if (switch_origin == vars_origin && stated && !cJSON_IsFalse(stated))
             return error_usage(err, "--disable-thinking and --default-chat-template-kwargs disagree");
         cJSON_DeleteItemFromObjectCaseSensitive(request->template_vars, key);
-        json_set(&request->template_vars, key, cJSON_CreateFalse());
+        json_put(&request->template_vars, key, cJSON_CreateFalse());
     }
     return request->template_vars || error_memory(err);
 }

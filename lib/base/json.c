@@ -132,12 +132,12 @@ static void abandon(cJSON **parent, cJSON *value) {
     *parent = NULL;
 }
 
-void json_set(cJSON **object, const char *key, cJSON *value) {
+void json_put(cJSON **object, const char *key, cJSON *value) {
     if (!cJSON_AddItemToObject(*object, key, value))
         abandon(object, value);
 }
 
-void json_append(cJSON **array, cJSON *value) {
+void json_push(cJSON **array, cJSON *value) {
     if (!cJSON_AddItemToArray(*array, value))
         abandon(array, value);
 }

@@ -45,8 +45,8 @@ cJSON *json_new_path(const char *path);
 
 /* Building a tree. These take ownership of `value`. If it or the parent is NULL, or memory runs
  * out, both are freed and the parent becomes NULL: a builder checks only its final result. */
-void json_set(cJSON **object, const char *key, cJSON *value);
-void json_append(cJSON **array, cJSON *value);
+void json_put(cJSON **object, const char *key, cJSON *value);
+void json_push(cJSON **array, cJSON *value);
 
 /* Appends `node` to `out` on one line, or indented, with numbers as they were spelled. A NULL node,
  * which is what cJSON's constructors give when memory runs out, marks `out` as failed. */

@@ -30,7 +30,7 @@ static void set_figure(cJSON **json, const char *phase, const char *name, double
     struct buf key = {0};
     buf_printf(&key, "%s_%s", phase, name);
     cJSON *number = value ? cJSON_CreateNumber(round(value * 1000) / 1000) : cJSON_CreateNull();
-    json_set(json, key.failed ? NULL : key.data, number);
+    json_put(json, key.failed ? NULL : key.data, number);
     buf_release(&key);
 }
 
@@ -45,11 +45,11 @@ static void set_phase(cJSON **json, const char *phase, const struct speed_figure
 cJSON *report_json(const struct speed_result *result, const char *device,
                    struct ceilings ceilings) {
     cJSON *json = cJSON_CreateObject();
-    json_set(&json, "device", cJSON_CreateString(device));
-    json_set(&json, "prompt_tokens", json_new_int(result->of.prompt_tokens));
-    json_set(&json, "new_tokens", json_new_int(result->of.new_tokens));
-    json_set(&json, "depth", json_new_int(result->of.depth));
-    json_set(&json, "batch", json_new_int(result->of.batch));
+    json_put(&json, "device", cJSON_CreateString(device));
+    json_put(&json, "prompt_tokens", json_new_int(result->of.prompt_tokens));
+    json_put(&json, "new_tokens", json_new_int(result->of.new_tokens));
+    json_put(&json, "depth", json_new_int(result->of.depth));
+    json_put(&json, "batch", json_new_int(result->of.batch));
     set_phase(&json, "prefill", &result->prefill);
     set_phase(&json, "decode", &result->decode);
     set_figure(&json, "ceiling", "gb_per_s", ceilings.bytes_per_s * 1e-9);

@@ -145,10 +145,10 @@ cJSON *runner_memory_json(const struct runner *runner) {
     const struct memory_plan *memory = &runner->memory;
     int64_t tokens = (int64_t)runner->limits.scheduler.pages * PAGE_TOKENS;
     cJSON *json = cJSON_CreateObject();
-    json_set(&json, "available_bytes", json_new_int((int64_t)memory->available));
-    json_set(&json, "weight_bytes", json_new_int((int64_t)memory->weights));
-    json_set(&json, "activation_bytes", json_new_int((int64_t)memory->activations));
-    json_set(&json, "kv_cache_bytes", json_new_int((int64_t)memory->kv_cache));
-    json_set(&json, "kv_cache_tokens", json_new_int(tokens));
+    json_put(&json, "available_bytes", json_new_int((int64_t)memory->available));
+    json_put(&json, "weight_bytes", json_new_int((int64_t)memory->weights));
+    json_put(&json, "activation_bytes", json_new_int((int64_t)memory->activations));
+    json_put(&json, "kv_cache_bytes", json_new_int((int64_t)memory->kv_cache));
+    json_put(&json, "kv_cache_tokens", json_new_int(tokens));
     return json;
 }

@@ -166,7 +166,7 @@ static cJSON *setting_to_json(const struct option_spec *option, const struct set
         return setting->count ? value_to_json(option, setting->texts[0]) : cJSON_CreateNull();
     cJSON *array = cJSON_CreateArray();
     for (size_t i = 0; i < setting->count; i++)
-        json_append(&array, value_to_json(option, setting->texts[i]));
+        json_push(&array, value_to_json(option, setting->texts[i]));
     return array;
 }
 
@@ -180,9 +180,9 @@ cJSON *settings_to_json(const struct settings *settings) {
         char key[64];
         option_key(&option_table[id], key);
         cJSON *entry = cJSON_CreateObject();
-        json_set(&entry, "value", setting_to_json(&option_table[id], &settings->of[id]));
-        json_set(&entry, "source", cJSON_CreateString(origins[settings->of[id].origin]));
-        json_set(&all, key, entry);
+        json_put(&entry, "value", setting_to_json(&option_table[id], &settings->of[id]));
+        json_put(&entry, "source", cJSON_CreateString(origins[settings->of[id].origin]));
+        json_put(&all, key, entry);
     }
     return all;
 }

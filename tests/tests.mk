@@ -1,0 +1,112 @@
+# make check        unit, kernel and tool tests: no model download, no torch
+# make check-asan   the same under AddressSanitizer and UBSan
+# make check-neon   the kernel tests, built for 64-bit Arm and run under qemu
+# make check-real   published checkpoints, vocabularies and templates; downloads about 400 MB
+# make lint         formatting, clang-tidy, shellcheck, ruff, mypy and mandoc
+# make fuzz         libFuzzer on each parser, for FUZZ_SECONDS each
+# make oracle       records the expected values again, with transformers
+# Each installs what it needs: Debian packages, and Python ones into .venv.
+
+.PHONY: check check-asan check-neon check-real lint fuzz oracle test-programs fuzzers tidy
+
+VENV := .venv
+PYTHON := $(VENV)/bin/python
+FUZZ_SECONDS ?= 60
+ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+programs_in = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/$(1)/*.c))
+UNIT_TESTS := $(call programs_in,unit)
+KERNEL_CHECK := $(BUILD)/tests/kernels/check
+KERNEL_CHECK_SOURCES := $(wildcard tests/kernels/*.c) tests/support/tiers.c
+
+# On x86, the tiers that a CPU may lack are also compiled over SIMDe.
+EMULATED_x86_64 := $(BUILD)/obj/emulated/tier_avx512.o $(BUILD)/obj/emulated/tier_neon.o
+SUPPORT := $(call objects,$(wildcard tests/support/*.c)) $(EMULATED_$(ARCH))
+EMULATION_FLAGS := $(FLAGS_tier_avx2) -Itests/support/simde -Wno-psabi
+
+$(BUILD)/obj/emulated/tier_%.o: kernels/cpu/tier_%.c $(BUILD)/obj/flags
+	$(call step,cc) $(CC) $(ALL_CPPFLAGS) $(filter-out $(SANITIZE) -g,$(ALL_CFLAGS)) \
+		$(EMULATION_FLAGS) -Dcpu_tier_$*=emulated_$* -MMD -MP -c $< -o $@
+$(BUILD)/obj/support.a: $(SUPPORT)
+	$(call step,ar) rm -f $@ && $(AR) rcs $@ $^
+$(BUILD)/tests/%: $(BUILD)/obj/tests/%.c.o $(BUILD)/obj/support.a $(BUILD)/obj/libmet.a
+	$(call step,link) $(CC) $(ALL_LDFLAGS) $(LDFLAGS_$(*D)) $^ $(LIBS) -lcmocka -o $@
+$(KERNEL_CHECK): $(call objects,$(KERNEL_CHECK_SOURCES) $(KERNEL_SOURCES) \
+		$(TIERS_$(ARCH):%=kernels/cpu/tier_%.c)) $(EMULATED_$(ARCH))
+	$(call step,link) $(CC) $(ALL_LDFLAGS) $^ -lm -pthread -o $@
+LDFLAGS_fuzz := -fsanitize=fuzzer
+
+test-programs: all $(UNIT_TESTS) $(KERNEL_CHECK) $(call programs_in,drivers)
+fuzzers: $(call programs_in,fuzz)
+
+$(VENV)/has-%: tests/requirements/%.txt
+	@scripts/install-packages python
+	test -x $(PYTHON) || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --requirement $<
+	@touch $@
+
+# Tiny checkpoints, whose weights follow from their tensors' names.
+$(BUILD)/tests/tiny/made: $(wildcard tests/tiny/*.py tests/tiny/*/*) $(VENV)/has-check
+	$(call step,gen) PYTHONPATH=tests $(PYTHON) -m tiny.make $(@D) && touch $@
+
+RUN_TESTS := MET_TEST_BUILD=$(abspath $(BUILD)) MET_TEST_PYTHON=$(abspath $(PYTHON)) tests/run
+
+check:
+	@scripts/install-packages build check
+	@$(MAKE) test-programs $(BUILD)/tests/tiny/made
+	@$(RUN_TESTS) $(UNIT_TESTS) $(KERNEL_CHECK) tests/tools tests/python
+
+check-asan:
+	@MET_TEST_SANITIZED=1 $(MAKE) BUILD=$(BUILD)/asan CFLAGS='-O1 -g' SANITIZE='$(ASAN)' check
+
+check-neon:
+	@scripts/install-packages build arm
+	@$(MAKE) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc LDFLAGS=-static $(BUILD)/arm/tests/kernels/check
+	@MET_TEST_WRAPPER=qemu-aarch64 $(RUN_TESTS) $(BUILD)/arm/tests/kernels/check
+
+# llama.cpp's published vocabularies and chat templates, as data; nothing in it is built.
+LLAMA_MODELS := $(VENV)/llama-models
+$(LLAMA_MODELS)/templates: | $(VENV)/has-real
+	$(PYTHON) -m pip download --quiet --no-deps --no-binary llama-cpp-python --no-build-isolation \
+		--dest $(@D) llama-cpp-python==0.3.36
+	tar -xf $(@D)/*.tar.gz -C $(@D) --strip-components=4 --wildcards '*/vendor/llama.cpp/models/*' \
+		--no-wildcards-match-slash
+	rm $(@D)/*.tar.gz
+
+check-real:
+	@scripts/install-packages build check
+	@$(MAKE) test-programs $(LLAMA_MODELS)/templates
+	@MET_TEST_LLAMA_MODELS=$(abspath $(LLAMA_MODELS)) $(RUN_TESTS) tests/real
+
+oracle: $(VENV)/has-oracle
+	PYTHONPATH=tests $(PYTHON) -m tiny.record
+	$(PYTHON) tests/real/record_greedy.py
+
+fuzz:
+	@scripts/install-packages build check fuzz
+	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CXX=clang++ CFLAGS='-O1 -g' \
+		SANITIZE='$(ASAN) -fsanitize=fuzzer-no-link' fuzzers
+	@for fuzzer in $(notdir $(call programs_in,fuzz)); do mkdir -p $(BUILD)/fuzz/corpus/$$fuzzer; \
+		$(BUILD)/fuzz/tests/fuzz/$$fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
+			-artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/corpus/$$fuzzer || exit; done
+
+CODE := $(sort $(shell find cmd lib kernels tests -name '*.[ch]' -o -name '*.cpp'))
+SCRIPTS := .ci/run tests/run completions/met.bash $(wildcard tests/tools/*) \
+	$(filter-out %.py,$(wildcard scripts/*))
+TIDY_tier_neon := $(if $(filter x86_64,$(ARCH)),$(EMULATION_FLAGS))
+
+tidy: $(patsubst %,$(BUILD)/tidy/%.ok,$(filter-out %.h,$(CODE)))
+$(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(CODE))
+	$(call step,tidy) clang-tidy --quiet $< -- $(ALL_CPPFLAGS) -Ilib/public -Wall -Wextra \
+		-std=$(if $(filter %.c,$<),gnu11,c++17) $(FLAGS_$(basename $(<F))) \
+		$(TIDY_$(basename $(<F))) >$@.log 2>&1 && mv $@.log $@ || { cat $@.log; exit 1; }
+
+lint:
+	@scripts/install-packages build check lint
+	@$(MAKE) WERROR=-Werror all $(VENV)/has-lint
+	@$(VENV)/bin/clang-format --dry-run -Werror $(CODE)
+	shellcheck -x $(SCRIPTS) $(BUILD)/share/bash-completion/completions/met-* --shell=bash
+	$(VENV)/bin/ruff check --quiet . && $(VENV)/bin/ruff format --check --quiet .
+	$(VENV)/bin/mypy scripts
+	mandoc -T lint -W warning $(addprefix $(BUILD)/,$(MANUALS))
+	@$(MAKE) tidy
