@@ -97,7 +97,9 @@ static bool measure(struct runner *runner, struct settings *settings, struct err
 static bool read_operands(struct settings *settings, char *const *operands, struct error *err) {
     if (!operands[0] || !str_equal(operands[0], "speed"))
         return error_usage(err, "the first operand must be 'speed'; see 'met-bench --help'");
-    if (operands[1] && (operands[2] || settings->of[OPT_MODEL].origin == FROM_FLAG))
+    int named = !!operands[1] + (settings->of[OPT_MODEL].origin == FROM_FLAG) +
+                settings_given(settings, OPT_SHAPE);
+    if (named > 1 || (operands[1] && operands[2]))
         return error_usage(err, "more than one model is named");
     if (operands[1] && !settings_set(settings, OPT_MODEL, operands[1], FROM_FLAG, err))
         return error_prefix(err, "MODEL");

@@ -22,11 +22,11 @@ KERNEL_CHECK_SOURCES := $(wildcard tests/kernels/*.c) tests/support/tiers.c
 # On x86, the tiers that a CPU may lack are also compiled over SIMDe.
 EMULATED_x86_64 := $(BUILD)/obj/emulated/tier_avx512.o $(BUILD)/obj/emulated/tier_neon.o
 SUPPORT := $(call objects,$(wildcard tests/support/*.c)) $(EMULATED_$(ARCH))
-EMULATION_FLAGS := $(FLAGS_tier_avx2) -Itests/support/simde -Wno-psabi
+emulation_flags = $(FLAGS_tier_avx2) -Itests/support/emulated/$(1) -Wno-psabi
 
 $(BUILD)/obj/emulated/tier_%.o: kernels/cpu/tier_%.c $(BUILD)/obj/flags
 	$(call step,cc) $(CC) $(ALL_CPPFLAGS) $(filter-out $(SANITIZE) -g,$(ALL_CFLAGS)) \
-		$(EMULATION_FLAGS) -Dcpu_tier_$*=emulated_$* -MMD -MP -c $< -o $@
+		$(call emulation_flags,$*) -Dcpu_tier_$*=emulated_$* -MMD -MP -c $< -o $@
 $(BUILD)/obj/support.a: $(SUPPORT)
 	$(call step,ar) rm -f $@ && $(AR) rcs $@ $^
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.c.o $(BUILD)/obj/support.a $(BUILD)/obj/libmet.a
@@ -93,7 +93,7 @@ fuzz:
 CODE := $(sort $(shell find cmd lib kernels tests -name '*.[ch]' -o -name '*.cpp'))
 SCRIPTS := .ci/run tests/run completions/met.bash $(wildcard tests/tools/*) \
 	$(filter-out %.py,$(wildcard scripts/*))
-TIDY_tier_neon := $(if $(filter x86_64,$(ARCH)),$(EMULATION_FLAGS))
+TIDY_tier_neon := $(if $(filter x86_64,$(ARCH)),$(call emulation_flags,neon))
 
 tidy: $(patsubst %,$(BUILD)/tidy/%.ok,$(filter-out %.h,$(CODE)))
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(CODE))

@@ -6,12 +6,6 @@
 
 #include "lib/store/advice.h"
 
-/* zlib is loaded as a dependency of libarchive; weak references bind to it there. */
-#pragma weak inflateInit2_
-#pragma weak inflate
-#pragma weak inflateReset
-#pragma weak inflateEnd
-
 enum { BLOCK_BYTES = 256 << 10, GZIP_WRAPPER = 16 };
 
 struct gunzip {

@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Print met's speed as a ratio to the faster of one or more llama-bench programs.
+
+The contenders take turns, round after round, so that a noisy machine treats them alike.
+
+    scripts/compare-speed.py --gguf qwen3-0.6b-bf16.gguf --depth 0,4096 \\
+        --peer 'llama.cpp/build/bin/llama-bench -fa 1' \\
+        --peer 'ik_llama.cpp/build/bin/llama-bench -fa 1 -rtr 1' -- --shape qwen3-0.6b
+"""
+
+import argparse
+import json
+import os
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+PHASES = ("prefill", "decode")
+Rates = dict[str, float]  # tokens/s by phase
+
+
+def run_json(command: list[str]) -> Any:
+    run = subprocess.run(command, capture_output=True, text=True)
+    if run.returncode:
+        sys.exit(f"{shlex.join(command)} failed:\n{run.stderr[-2000:]}")
+    return json.loads(run.stdout)
+
+
+def time_met(args: argparse.Namespace, depth: str) -> Rates:
+    sizes = ["-p", args.p, "-n", args.n, "--depth", depth, "--threads", args.threads]
+    command = [args.met_bench, "speed", *sizes, "--repeat", args.repeat, "--json", *args.model]
+    result = run_json(command)["results"][0]
+    return {phase: result[f"{phase}_tokens_per_s"] for phase in PHASES}
+
+
+def time_peer(args: argparse.Namespace, peer: str, depth: str) -> Rates:
+    command = [*shlex.split(peer), "-m", args.gguf, "-t", args.threads, "-r", args.repeat]
+    command += ["-p", args.p, "-n", args.n, "-o", "json"]
+    rows = run_json(command if depth == "0" else [*command, "-d", depth])
+    return {"decode" if row["n_gen"] else "prefill": row["avg_ts"] for row in rows}
+
+
+def compare(args: argparse.Namespace, depth: str) -> None:
+    rounds: dict[str, list[list[float]]] = defaultdict(list)  # phase -> round -> contender
+    for number in range(1, args.rounds + 1):
+        rates = [time_met(args, depth), *(time_peer(args, peer, depth) for peer in args.peer)]
+        for phase in PHASES:
+            rounds[phase].append([rate[phase] for rate in rates])
+            print(f"depth {depth}, round {number}, {phase}: {rounds[phase][-1]}", file=sys.stderr)
+    for phase in PHASES:
+        ours, *theirs = (statistics.median(column) for column in zip(*rounds[phase], strict=True))
+        ratios = [row[0] / max(row[1:]) for row in rounds[phase]]
+        figures = " ".join(f"{rate:9.2f}" for rate in [ours, *theirs])
+        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+        print(f"{phase:8}{depth:>6} {figures} {ours / max(theirs):6.2f}x  {spread}", flush=True)
+
+
+def parse_arguments() -> argparse.Namespace:
+    built = Path(__file__).resolve().parent.parent / "build/bin/met-bench"
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--peer", action="append", required=True, help="llama-bench, with flags")
+    parser.add_argument("--gguf", required=True, help="the same model, for the peers")
+    parser.add_argument("-p", default="512", help="prompt tokens")
+    parser.add_argument("-n", default="128", help="new tokens")
+    parser.add_argument("--depth", default="0", help="tokens already in context; a comma list")
+    parser.add_argument("--threads", default=str(len(os.sched_getaffinity(0))))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--repeat", default="1", help="timed runs within a round")
+    parser.add_argument("--met-bench", default=shutil.which("met-bench") or str(built))
+    parser.add_argument("model", nargs="+", help="after --: met-bench's MODEL or --shape NAME")
+    return parser.parse_args()
+
+
+def main() -> None:
+    args = parse_arguments()
+    names = " ".join(f"{f'peer {i + 1}':>9}" for i in range(len(args.peer)))
+    print(f"{'phase':8}{'depth':>6} {'met':>9} {names} {'ratio':>7}  by round", flush=True)
+    for depth in args.depth.split(","):
+        compare(args, depth)
+
+
+if __name__ == "__main__":
+    main()

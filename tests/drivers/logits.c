@@ -1,0 +1,54 @@
+/* usage: logits [met-gen's engine options] -m MODEL ID...
+ * Writes the logits after every token, as raw floats. A tier that the CPU lacks is emulated. */
+#include <stdlib.h>
+
+#include "lib/base/util.h"
+#include "lib/cli/cli.h"
+#include "lib/engine/runner.h"
+#include "tests/support/tiers.h"
+
+enum { MOST_TOKENS = 4096 };
+
+static bool write_logits(struct runner *runner, char *const *ids, struct error *err) {
+    static struct row rows[MOST_TOKENS];
+    static int outputs[MOST_TOKENS];
+    static int32_t pages[MOST_TOKENS / PAGE_TOKENS];
+    const struct scheduler_limits *limits = &runner->limits.scheduler;
+    const int32_t *table = pages;
+    int count = 0;
+    for (; ids[count] && count < MOST_TOKENS; count++) {
+        rows[count] = (struct row){(int32_t)strtol(ids[count], NULL, 10), count, 0};
+        outputs[count] = count;
+        pages[count / PAGE_TOKENS] = count / PAGE_TOKENS;
+    }
+    if (count > runner->limits.max_seq_len)
+        return error_fail(err, "the context holds only %d tokens", runner->limits.max_seq_len);
+    size_t row_bytes = runner->model->description.vocab * sizeof(float);
+    for (int first = 0, chunk; first < count; first += chunk) {
+        chunk = MIN(count - first, MIN(limits->prefill_rows, limits->sequences));
+        forward_run(runner->forward, &(struct step){{rows + first, chunk, &table}, outputs, chunk});
+        for (int i = 0; i < chunk; i++)
+            if (!cli_write((char *)forward_logits(runner->forward, i), row_bytes, err))
+                return false;
+    }
+    return true;
+}
+
+static bool run(struct settings *settings, char *const *operands, struct error *err) {
+    const struct cpu_tier *tier = tier_or_emulation(settings_text(settings, OPT_CPU_TIER));
+    struct runner runner = {0};
+    struct source *source = runner_open_source(settings, err);
+    cJSON *config = source ? runner_read_config(source, err) : NULL;
+    bool ok = config && (!tier || settings_set(settings, OPT_CPU_TIER, "ref", FROM_FLAG, err)) &&
+              runner_plan(&runner, config, source, settings, err);
+    runner.tier = tier;
+    ok = ok && runner_start(&runner, err) && write_logits(&runner, operands, err);
+    runner_release(&runner);
+    cJSON_Delete(config);
+    source_close(source);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    return cli_main(&tool_gen, argc, argv, run);
+}

@@ -1,0 +1,190 @@
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernels/cpu/backend.h"
+#include "tests/kernels/check.h"
+
+static void *must(void *pointer) {
+    if (!pointer)
+        abort();
+    return pointer;
+}
+
+static struct buffer random_buffer(struct backend *b, int rows, int width, uint64_t seed) {
+    struct buffer buffer = {.rows = rows, .width = width};
+    b->ops->buffer_init(b, &buffer);
+    must(buffer.data);
+    for (int row = 0; row < rows; row++)
+        for (int i = 0; i < width; i++)
+            buffer_row(&buffer, row)[i] = random_float(&seed);
+    return buffer;
+}
+
+/* The rows from `first` on. */
+static struct buffer rows_from(struct buffer buffer, int first) {
+    buffer.data = buffer_row(&buffer, first);
+    return buffer;
+}
+
+static bool same_bits(const struct buffer *a, const struct buffer *b) {
+    for (int row = 0; row < a->rows; row++)
+        if (memcmp((char *)buffer_row(a, row), (char *)buffer_row(b, row), a->width * sizeof(float)))
+            return false;
+    return true;
+}
+
+/* How a run is divided, which must not show in its result. */
+struct division {
+    struct backend *b;
+    int most_rows;
+};
+
+struct matmul_case {
+    int rows, outputs, inputs;
+    enum format format;
+    void *weights;
+    struct buffer in, bias;
+};
+
+static struct buffer run_matmul(const struct matmul_case *c, struct division d, uint64_t seed) {
+    struct matrix matrix = {"test", c->format, c->outputs, c->inputs, NULL};
+    d.b->ops->matrix_init(d.b, &matrix);
+    for (int first = 0, count; first < c->outputs; first += count) {
+        count = random_int(&seed, 1, c->outputs - first);
+        d.b->ops->matrix_fill(d.b, &matrix, first, count, c->format,
+                              (char *)c->weights + formats[c->format].size * first * c->inputs);
+    }
+    struct buffer out = random_buffer(d.b, c->rows, c->outputs, seed);
+    for (int row = 0, rows; row < c->rows; row += rows) {
+        rows = min_int(d.most_rows, c->rows - row);
+        struct buffer to = rows_from(out, row), from = rows_from(c->in, row);
+        d.b->ops->matmul(d.b, &to, &from, &matrix, &c->bias, rows);
+    }
+    return out;
+}
+
+static bool matmul_is_right(const struct matmul_case *c, const struct buffer *out) {
+    for (int row = 0; row < c->rows; row++)
+        for (int i = 0; i < c->outputs; i++) {
+            double sum = c->bias.data[i];
+            for (int k = 0; k < c->inputs; k++)
+                sum += (double)buffer_row(&c->in, row)[k] *
+                       format_get(c->format, c->weights, (size_t)i * c->inputs + k);
+            if (!(fabs(sum - buffer_row(out, row)[i]) < 1e-6 * (c->inputs + 1)))
+                return false;
+        }
+    return true;
+}
+
+static bool check_matmul(struct backend *one, struct backend *many, int round, uint64_t seed) {
+    struct matmul_case c = {.format = round % FORMAT_COUNT, .outputs = random_int(&seed, 1, 200)};
+    c.rows = round % 4 ? random_int(&seed, 1, 20) : random_int(&seed, 280, 620);
+    c.inputs = round % 4 == 1 ? random_int(&seed, 1000, 2500) : random_int(&seed, 1, 70);
+    c.weights = must(calloc((size_t)c.outputs * c.inputs, sizeof(float)));
+    for (int i = 0; i < c.outputs * c.inputs; i++)
+        format_set(c.format, c.weights, i, random_float(&seed));
+    c.in = random_buffer(one, c.rows, c.inputs, seed + 1);
+    c.bias = random_buffer(one, 1, c.outputs, seed + 2);
+    struct buffer alone = run_matmul(&c, (struct division){one, 1}, seed + 3);
+    struct buffer together = run_matmul(&c, (struct division){many, c.rows}, seed + 4);
+    bool ok = matmul_is_right(&c, &alone) && same_bits(&alone, &together);
+    free(c.weights);
+    return ok;
+}
+
+enum { MOST_ROWS = 640, MOST_PAGES = MOST_ROWS / PAGE_TOKENS };
+
+/* Two sequences, one after the other in `rows`, on shuffled pages. */
+struct attention_case {
+    struct kv_shape shape;
+    int window, count;
+    struct row rows[2 * MOST_ROWS];
+    int32_t pages[2][MOST_PAGES];
+    struct buffer qkv;
+};
+
+static struct buffer run_attention(const struct attention_case *c, struct division d) {
+    const int32_t *tables[2] = {c->pages[0], c->pages[1]};
+    struct attention attention = {
+        .cache = must(d.b->ops->cache_new(d.b, &c->shape)), .layer = 1, .window = c->window,
+        .scale = 0.7f};
+    struct buffer out = random_buffer(d.b, c->count, c->shape.heads * c->shape.head_dim, 0);
+    for (int row = 0, rows; row < c->count; row += rows) {
+        rows = min_int(d.most_rows, c->count - row);
+        struct batch batch = {c->rows + row, rows, tables};
+        struct buffer to = rows_from(out, row), qkv = rows_from(c->qkv, row);
+        d.b->ops->cache_write(d.b, &qkv, &attention, &batch);
+        d.b->ops->attend(d.b, &to, &qkv, &attention, &batch);
+    }
+    return out;
+}
+
+static bool head_is_right(const struct attention_case *c, const struct buffer *out, int row,
+                          size_t head) {
+    const struct kv_shape *s = &c->shape;
+    size_t key = (s->heads + head / (s->heads / s->kv_heads)) * s->head_dim;
+    size_t value = key + (size_t)s->kv_heads * s->head_dim;
+    int seen = min_int(c->rows[row].position + 1, c->window ? c->window : MOST_ROWS);
+    double sums[64] = {0}, total = 0;
+    for (int other = row - seen + 1; other <= row; other++) {
+        const float *kv = buffer_row(&c->qkv, other);
+        double score = 0;
+        for (int i = 0; i < s->head_dim; i++)
+            score += (double)buffer_row(&c->qkv, row)[head * s->head_dim + i] *
+                     format_round(s->format, kv[key + i]);
+        total += exp(0.7 * score);
+        for (int i = 0; i < s->head_dim; i++)
+            sums[i] += exp(0.7 * score) * format_round(s->format, kv[value + i]);
+    }
+    for (int i = 0; i < s->head_dim; i++)
+        if (!(fabs(sums[i] / total - buffer_row(out, row)[head * s->head_dim + i]) < 1e-5))
+            return false;
+    return true;
+}
+
+static bool check_attention(struct backend *one, struct backend *many, int round, uint64_t seed) {
+    static struct attention_case c;
+    c.shape = (struct kv_shape){round % FORMAT_COUNT, .layers = 2, .pages = 2 * MOST_PAGES,
+                                .max_rows = 2 * MOST_ROWS};
+    c.shape.kv_heads = random_int(&seed, 1, 2);
+    c.shape.heads = c.shape.kv_heads * random_int(&seed, 1, round % 4 ? 3 : 8);
+    c.shape.head_dim = random_int(&seed, 2, 50);
+    c.window = round % 2 ? random_int(&seed, 1, round % 4 == 1 ? 20 : 400) : 0;
+    c.count = 0;
+    for (int sequence = 0; sequence < 2; sequence++) {
+        int length = sequence ? random_int(&seed, 1, 70) : random_int(&seed, 500, MOST_ROWS);
+        for (int position = 0; position < length; position++)
+            c.rows[c.count++] = (struct row){0, position, sequence};
+        for (int i = 0; i < MOST_PAGES; i++)
+            c.pages[sequence][i] = (2 * i + sequence) * 7 % (2 * MOST_PAGES);
+    }
+    c.qkv = random_buffer(one, c.count, (c.shape.heads + 2 * c.shape.kv_heads) * c.shape.head_dim,
+                          seed);
+    struct buffer alone = run_attention(&c, (struct division){one, 1});
+    struct buffer whole = run_attention(&c, (struct division){many, c.count});
+    struct buffer pieces = run_attention(&c, (struct division){many, random_int(&seed, 2, 60)});
+    bool ok = same_bits(&alone, &whole) && same_bits(&alone, &pieces);
+    for (int row = 0; ok && row < c.count; row += random_int(&seed, 1, 20))
+        ok = head_is_right(&c, &alone, row, random_int(&seed, 0, c.shape.heads - 1));
+    return ok;
+}
+
+static bool holds(bool (*check)(struct backend *, struct backend *, int, uint64_t),
+                  const struct cpu_tier *tier, int rounds, uint64_t seed) {
+    bool ok = true;
+    for (int round = 0; ok && round < rounds; round++) {
+        struct backend *one = must(cpu_backend_new(round < 3 ? &cpu_tier_ref : tier, 1));
+        struct backend *many = must(cpu_backend_new(tier, random_int(&seed, 2, 5)));
+        ok = check(one, many, round, seed);
+        one->ops->free(one);
+        many->ops->free(many);
+    }
+    return ok;
+}
+
+void check_operations(const struct cpu_tier *tier, uint64_t seed) {
+    report(holds(check_matmul, tier, 24, seed),
+           "%s matmul is right, and the same for any rows and threads", tier->name);
+    report(holds(check_attention, tier, 12, seed),
+           "%s attention is right, and the same for any rows and threads", tier->name);
+}

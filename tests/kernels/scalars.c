@@ -1,0 +1,49 @@
+#include <float.h>
+
+#include "kernels/elementary.h"
+#include "tests/kernels/check.h"
+
+/* A finite code's value, from the definition of a binary float. */
+static double value_of(unsigned code, int fraction_bits) {
+    int bias = (1 << (14 - fraction_bits)) - 1, exponent = (int)(code & 0x7FFF) >> fraction_bits;
+    unsigned fraction = code & ((1U << fraction_bits) - 1);
+    double magnitude = exponent ? ldexp(fraction + (1U << fraction_bits), exponent - bias)
+                                : ldexp(fraction, 1 - bias);
+    return ldexp(code & 0x8000 ? -magnitude : magnitude, -fraction_bits);
+}
+
+/* Every finite code decodes exactly, and values between two round to the nearer, or the even. */
+static bool codec_is_exact(float (*decode)(uint16_t), uint16_t (*encode)(float), int fraction_bits) {
+    unsigned largest = (0x7FFF >> fraction_bits << fraction_bits) - 1;
+    for (unsigned sign = 0; sign <= 0x8000; sign += 0x8000)
+        for (unsigned code = sign; code < sign + largest; code++) {
+            float low = (float)value_of(code, fraction_bits);
+            float high = (float)value_of(code + 1, fraction_bits), tie = low / 2 + high / 2;
+            if (decode((uint16_t)code) != low || encode(low) != code ||
+                encode(tie) != code + code % 2 || encode(nextafterf(tie, low)) != code ||
+                encode(nextafterf(tie, high)) != code + 1)
+                return false;
+        }
+    return true;
+}
+
+void check_scalars(uint64_t seed) {
+    report(codec_is_exact(f16_decode, f16_encode, 10), "f16 codec");
+    report(codec_is_exact(bf16_decode, bf16_encode, 7), "bf16 codec");
+    report(f16_decode(f16_encode(1e9f)) == 65504 && f16_decode(f16_encode(-FLT_MAX)) == -65504 &&
+               isnan(f16_decode(f16_encode(NAN))),
+           "f16 saturates, and keeps NaN");
+
+    double exp_error = 0, angle_error = 0;
+    for (int i = 0; i < 200000; i++) {
+        float x = 64 * random_float(&seed), sine, cosine;
+        exp_error = fmax(exp_error, fabs(elementary_exp(x) / exp((double)x) - 1));
+        float angle = ldexpf(random_float(&seed), random_int(&seed, 0, 26));
+        elementary_sincos(angle, &sine, &cosine);
+        angle_error = fmax(angle_error, fabs(sine - sin((double)angle)));
+        angle_error = fmax(angle_error, fabs(cosine - cos((double)angle)));
+    }
+    report(exp_error < 3e-7 && elementary_exp(0) == 1 && elementary_exp(-INFINITY) == 0,
+           "exp, relative error %.1e", exp_error);
+    report(angle_error < 0x1p-24, "sine and cosine, error %.1e", angle_error);
+}
