@@ -50,19 +50,18 @@ static bool read_workload(struct workload *workload, const struct runner *runner
 /* Prints each row of the table as it is measured, or adds each result to `*results`. */
 static bool run_cases(struct runner *runner, const struct workload *workload, cJSON **results,
                       struct error *err) {
-    struct backend *backend = runner->backend;
-    struct ceilings ceilings;
-    if (!backend->ops->measure(backend, &ceilings))
-        return error_memory(err);
     struct speed_bench *bench = speed_new(runner, err);
     struct buf table = {0};
-    report_header(&table, backend->description, ceilings);
+    report_header(&table);
     bool ok = bench;
     for (size_t i = 0; ok && i < workload->count; i++) {
         cli_check_reader();
-        struct speed_result result = speed_run(bench, workload->cases[i], workload->repeat);
-        json_push(results, report_json(&result, backend->description, ceilings));
-        report_row(&table, &result, ceilings);
+        struct speed_result result;
+        ok = speed_run(bench, workload->cases[i], workload->repeat, &result, err);
+        if (!ok)
+            break;
+        json_push(results, report_json(&result));
+        report_rows(&table, &result);
         ok = workload->json || cli_write_buf(&table, err);
         buf_set_length(&table, 0);
         runner_report(runner);

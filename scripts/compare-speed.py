@@ -18,30 +18,47 @@ import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 PHASES = ("prefill", "decode")
 Rates = dict[str, float]  # tokens/s by phase
 
 
-def run_json(command: list[str]) -> Any:
-    run = subprocess.run(command, capture_output=True, text=True)
-    if run.returncode:
-        sys.exit(f"{shlex.join(command)} failed:\n{run.stderr[-2000:]}")
-    return json.loads(run.stdout)
+def run(command: list[str]) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except OSError as error:
+        sys.exit(f"cannot run {command[0]}: {error.strerror}")
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"{shlex.join(command)} failed:\n{error.stderr[-2000:]}")
 
 
 def time_met(args: argparse.Namespace, depth: str) -> Rates:
     sizes = ["-p", args.p, "-n", args.n, "--depth", depth, "--threads", args.threads]
     command = [args.met_bench, "speed", *sizes, "--repeat", args.repeat, "--json", *args.model]
-    result = run_json(command)["results"][0]
+    result = json.loads(run(command))["results"][0]
     return {phase: result[f"{phase}_tokens_per_s"] for phase in PHASES}
 
 
+def time_sweep(args: argparse.Namespace, command: list[str], depth: str) -> Rates:
+    """ik_llama.cpp's llama-bench has no depth. Its llama-sweep-bench times every depth in turn."""
+    sweep = str(Path(command[0]).with_name("llama-sweep-bench"))
+    context = str(int(depth) + int(args.p))
+    sizes = ["-c", context, "-b", args.p, "-ub", args.p, "-n", args.n]
+    model = ["-m", args.gguf, "-t", args.threads, "-rtr"]
+    lines = run([sweep, *model, *sizes, "--output-format", "jsonl"]).splitlines()
+    for row in (json.loads(line) for line in lines if line.startswith("{")):
+        if row["n_kv"] == int(depth):
+            return {"prefill": row["speed_pp"], "decode": row["speed_tg"]}
+    sys.exit(f"{sweep} gave no figure at depth {depth}, which must be a multiple of -p")
+
+
 def time_peer(args: argparse.Namespace, peer: str, depth: str) -> Rates:
-    command = [*shlex.split(peer), "-m", args.gguf, "-t", args.threads, "-r", args.repeat]
+    command = shlex.split(peer)
+    if depth != "0" and "--n-depth" not in run([command[0], "--help"]):
+        return time_sweep(args, command, depth)
+    command += ["-m", args.gguf, "-t", args.threads, "-r", args.repeat]
     command += ["-p", args.p, "-n", args.n, "-o", "json"]
-    rows = run_json(command if depth == "0" else [*command, "-d", depth])
+    rows = json.loads(run(command if depth == "0" else [*command, "-d", depth]))
     return {"decode" if row["n_gen"] else "prefill": row["avg_ts"] for row in rows}
 
 

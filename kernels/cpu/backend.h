@@ -6,6 +6,9 @@
 #include "kernels/cpu/pool.h"
 #include "kernels/cpu/tier.h"
 
+/* How far prefetching runs ahead of the reading, shared among the streams read at once. */
+enum { PREFETCH_BYTES = 2048 };
+
 struct cpu {
     struct backend backend;
     const struct cpu_tier *tier;

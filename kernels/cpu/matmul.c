@@ -6,7 +6,6 @@ enum {
     /* With several bands of rows, a block of weights is read again for each: it stays in L2. */
     BLOCK_DEPTH = 1024,
     BLOCK_BYTES = 128 << 10,
-    PREFETCH_BYTES = 512,
 };
 
 /* An item is one tile's width of panels in one block of rows. */
@@ -32,7 +31,7 @@ static void multiply(const struct matmul *job, struct patch patch, int block_dep
             .lines = matrix->data + patch.panel * panel_bytes(matrix) +
                      k * line_bytes(matrix->format),
             .depth = min_int(block_depth, matrix->inputs - k),
-            .ahead = PREFETCH_BYTES,
+            .ahead = PREFETCH_BYTES / job->item_panels,
         };
         job->tier->product(&(struct product){
             .out = out,

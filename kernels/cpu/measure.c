@@ -5,7 +5,7 @@
 #include "kernels/cpu/backend.h"
 
 /* The buffer is larger than any last-level cache. */
-enum { PIECE_BYTES = 8 << 20, PIECES = 128, CACHE_LINE = 64, RUNS = 4, MOST_STREAMS = 8 };
+enum { PIECE_BYTES = 8 << 20, PIECES = 128, CACHE_LINE = 64, RUNS = 3, MOST_STREAMS = 8 };
 enum { SPINS_PER_THREAD = 16, MULTIPLY_ADDS_PER_SPIN = 1 << 27 };
 
 struct probe {
@@ -27,9 +27,12 @@ static void read_pieces(void *context, int first, int end, int thread) {
     const struct probe *probe = context;
     const volatile char *bytes = probe->bytes + (size_t)first * PIECE_BYTES;
     const size_t streams = probe->streams, length = (size_t)(end - first) * PIECE_BYTES / streams;
+    const size_t ahead = PREFETCH_BYTES / streams;
     for (size_t at = 0; at < length; at += CACHE_LINE)
-        for (size_t stream = 0; stream < streams; stream++)
+        for (size_t stream = 0; stream < streams; stream++) {
+            __builtin_prefetch((const char *)bytes + stream * length + at + ahead);
             (void)bytes[stream * length + at];
+        }
 }
 
 static void spin(void *context, int first, int end, int thread) {

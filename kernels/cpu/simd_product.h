@@ -9,101 +9,97 @@ struct tile {
     int row, panel, spread;
 };
 
-struct tile_sums {
-    vec at[TILE_ROWS][TILE_PANELS][PARTS];
-};
+typedef vec tile_sums[TILE_ROWS][TILE_PANELS * PARTS];
 
-/* Adds one input's line of each panel to the sums. */
-INLINE void tile_step(struct tile_sums *sums, enum format format, int rows, int panels,
-                      const float *in, size_t in_stride, const char *line, size_t line_gap) {
-    vec weights[TILE_PANELS][PARTS];
-    UNROLL for (int p = 0; p < panels; p++)
-        UNROLL for (int j = 0; j < PARTS; j++)
-            weights[p][j] = vec_load_line(format, line + p * line_gap, j);
-    UNROLL for (int r = 0; r < rows; r++) {
-        vec x = vec_splat(in[r * in_stride]);
-        UNROLL for (int p = 0; p < panels; p++)
-            UNROLL for (int j = 0; j < PARTS; j++)
-                sums->at[r][p][j] = vec_fma(x, weights[p][j], sums->at[r][p][j]);
+/* Adds one input's line of each panel to the sums. Whichever operand needs fewer registers is
+ * loaded first and held; the other passes through one register. */
+INLINE void tile_step(tile_sums sums, enum format format, int rows, int panels, const float *in,
+                      size_t in_stride, const char *line, size_t line_gap) {
+    const int columns = panels * PARTS;
+    vec x[TILE_ROWS], weights[TILE_PANELS * PARTS];
+    UNROLL for (int i = 0; i < rows * columns; i++) {
+        int r = rows < columns ? i % rows : i / columns, c = rows < columns ? i / rows : i % columns;
+        if (c == 0)
+            x[r] = vec_splat(in[r * in_stride]);
+        if (r == 0)
+            weights[c] = vec_load_line(format, line + c / PARTS * line_gap, c % PARTS);
+        sums[r][c] = vec_fma(x[r], weights[c], sums[r][c]);
     }
 }
 
-INLINE void tile_walk(struct tile_sums *sums, enum format format, int rows, int panels,
+INLINE void tile_walk(tile_sums sums, enum format format, int rows, int panels,
                       const struct product *job, struct tile tile) {
     const size_t step = line_bytes(format), gap = tile.spread * job->panel_stride;
     const size_t in_stride = job->in_stride;
-    const int per_cache_line = 64 / (int)step;
     const float *in = job->in + tile.row * in_stride;
-    for (int s = 0; s < job->strip_count; s++) {
-        const struct strip strip = job->strips[s];
-        const char *line = strip.lines + tile.panel * job->panel_stride;
-        const float *end = in + strip.depth;
-        while (end - in >= per_cache_line) {
+    const struct strip *strip = job->strips;
+    do {
+        const char *line = strip->lines + tile.panel * job->panel_stride;
+        const ptrdiff_t ahead = strip->ahead;
+        const float *end = in + strip->depth;
+        do {
             UNROLL for (int p = 0; p < panels; p++)
-                __builtin_prefetch(line + p * gap + strip.ahead);
-            UNROLL for (int k = 0; k < per_cache_line; k++, line += step)
-                tile_step(sums, format, rows, panels, in++, in_stride, line, gap);
-        }
-        if (in < end)
-            tile_step(sums, format, rows, panels, in++, in_stride, line, gap);
-    }
+                __builtin_prefetch(line + p * gap + ahead);
+            tile_step(sums, format, rows, panels, in, in_stride, line, gap);
+            line += step;
+        } while (++in < end);
+    } while (++strip < job->strips + job->strip_count);
 }
 
-INLINE float *tile_output(const struct product *job, struct tile tile, int r, int p, int j) {
-    size_t panel = tile.panel + p * tile.spread;
-    return job->out + (tile.row + r) * job->out_stride + panel * LANES + (size_t)j * WIDTH;
+INLINE float *tile_output(const struct product *job, struct tile tile, int r, size_t c) {
+    size_t panel = tile.panel + c / PARTS * tile.spread;
+    return job->out + (tile.row + r) * job->out_stride + panel * LANES + c % PARTS * WIDTH;
 }
 
 INLINE void tile_run(enum format format, int rows, int panels, const struct product *job,
                      struct tile tile) {
-    struct tile_sums sums;
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int p = 0; p < panels; p++)
-            UNROLL for (int j = 0; j < PARTS; j++)
-                sums.at[r][p][j] =
-                    job->resume ? vec_load(tile_output(job, tile, r, p, j)) : vec_splat(0);
-    tile_walk(&sums, format, rows, panels, job, tile);
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int p = 0; p < panels; p++)
-            UNROLL for (int j = 0; j < PARTS; j++)
-                vec_store(tile_output(job, tile, r, p, j), sums.at[r][p][j]);
+    tile_sums sums = {0};
+    if (job->resume)
+        UNROLL for (int i = 0; i < rows * panels * PARTS; i++)
+            sums[i % rows][i / rows] = vec_load(tile_output(job, tile, i % rows, i / rows));
+    tile_walk(sums, format, rows, panels, job, tile);
+    __asm__("" : "+r"(job)); /* so that no output address is held across the loop */
+    const struct product place = {.out = job->out, .out_stride = job->out_stride};
+    UNROLL for (int i = 0; i < rows * panels * PARTS; i++)
+        vec_store(tile_output(&place, tile, i % rows, i / rows), sums[i % rows][i / rows]);
 }
+
+/* Each tile is a function of its own, which leaves the compiler all registers for its loop. Shapes
+ * that do not fit the tier's registers are never called, and compile to nothing. */
+#define TILE_WIDTHS(X, format, rows) X(format, rows, 1) X(format, rows, 2) X(format, rows, 4)
+#define TILE_SHAPES(X, format)                                                        \
+    TILE_WIDTHS(X, format, 1) TILE_WIDTHS(X, format, 2) TILE_WIDTHS(X, format, 3)     \
+    TILE_WIDTHS(X, format, 4) TILE_WIDTHS(X, format, 5) TILE_WIDTHS(X, format, 6)
+#define ALL_TILES(X) TILE_SHAPES(X, F32) TILE_SHAPES(X, F16) TILE_SHAPES(X, BF16)
+#define DEFINE_TILE(format, rows, panels)                                                    \
+    static void tile_##format##_##rows##x##panels(const struct product *job, int row, int panel, int spread) { \
+        if ((rows) * (panels) <= TILE_LINES)                                                 \
+            tile_run(FORMAT_##format, rows, panels, job, (struct tile){row, panel, spread});                                \
+    }
+#define LIST_TILE(format, rows, panels) \
+    [FORMAT_##format][rows][panels] = tile_##format##_##rows##x##panels,
+
+ALL_TILES(DEFINE_TILE)
+
+typedef void tile_function(const struct product *job, int row, int panel, int spread);
+static tile_function *const tiles[FORMAT_COUNT][TILE_ROWS + 1][TILE_PANELS + 1] = {ALL_TILES(LIST_TILE)};
 
 /* Covers all panels for `rows` rows, with the widest tiles first. A tile's panels lie far apart, so
  * that from tile to tile each of them continues one long stream of memory. */
-INLINE void tile_band(enum format format, int rows, const struct product *shared, int row) {
-    const struct product job = *shared; /* a copy that no store can alias */
-    int done = 0;
-    UNROLL for (int halvings = 0; halvings < 3; halvings++) {
-        const int panels = TILE_PANELS >> halvings;
-        if (panels > tile_panels(TILE_LINES, rows))
-            continue;
-        int spread = (job.panels - done) / panels;
+static void product_band(const struct product *job, int row, int rows) {
+    for (int panels = tile_panels(TILE_LINES, rows), done = 0; done < job->panels; panels /= 2) {
+        int spread = (job->panels - done) >> __builtin_ctz(panels);
         for (int i = 0; i < spread; i++)
-            tile_run(format, rows, panels, &job, (struct tile){row, done + i, spread});
+            tiles[job->format][rows][panels](job, row, done + i, spread);
         done += spread * panels;
     }
 }
 
-/* Each band is a function of its own, which leaves the compiler all registers for its loop. */
-#define EACH_BAND(X, format) \
-    X(format, 1) X(format, 2) X(format, 3) X(format, 4) X(format, 5) X(format, 6)
-#define ALL_BANDS(X) EACH_BAND(X, FORMAT_F32) EACH_BAND(X, FORMAT_F16) EACH_BAND(X, FORMAT_BF16)
-#define DEFINE_BAND(format, rows)                                            \
-    static void band_##format##_##rows(const struct product *job, int row) { \
-        tile_band(format, rows, job, row);                                   \
-    }
-#define LIST_BAND(format, rows) [format][(rows)-1] = band_##format##_##rows,
-
-ALL_BANDS(DEFINE_BAND)
-
 static void product(const struct product *job) {
-    static void (*const bands[FORMAT_COUNT][TILE_ROWS])(const struct product *,
-                                                        int) = {ALL_BANDS(LIST_BAND)};
     for (int row = 0, rows; row < job->rows; row += rows) {
         /* The last two bands share their rows evenly: a thin one would wait on FMA latency. */
         int left = job->rows - row;
         rows = left <= TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
-        bands[job->format][rows - 1](job, row);
+        product_band(job, row, rows);
     }
 }

@@ -21,7 +21,7 @@ static inline size_t line_bytes(enum format format) {
 /* A stretch of the inputs whose lines are contiguous: all of them, or one page of the cache. */
 struct strip {
     const char *lines; /* of the first panel */
-    int depth;
+    int depth; /* at least 1 */
     ptrdiff_t ahead; /* while reading a line, prefetch this many bytes past it */
 };
 
@@ -71,8 +71,8 @@ struct cpu_tier {
 
 /* How many panels one tile of `rows` rows walks at once. */
 static inline int tile_panels(int tile_lines, int rows) {
-    int fit = tile_lines / (rows < TILE_ROWS ? rows : TILE_ROWS);
-    return fit >= TILE_PANELS ? TILE_PANELS : fit >= 2 ? 2 : 1;
+    rows = rows < TILE_ROWS ? rows : TILE_ROWS;
+    return rows * TILE_PANELS <= tile_lines ? TILE_PANELS : rows * 2 <= tile_lines ? 2 : 1;
 }
 
 /* The one order in which lanes are summed. It overwrites them. */

@@ -3,7 +3,7 @@
 
 #include "lib/bench/speed.h"
 
-void report_header(struct buf *out, const char *device, struct ceilings ceilings);
-void report_row(struct buf *out, const struct speed_result *result, struct ceilings ceilings);
+void report_header(struct buf *out);
+void report_rows(struct buf *out, const struct speed_result *result);
 /* One element of "results". NULL when memory runs out. */
-cJSON *report_json(const struct speed_result *result, const char *device, struct ceilings ceilings);
+cJSON *report_json(const struct speed_result *result);

@@ -118,17 +118,14 @@ static int ascending(const void *a, const void *b) {
 /* Adds what the median run must at least have read and multiplied per second. */
 static void add_costs(const struct runner *runner, struct speed_case of, int tokens, int stride,
                       struct speed_figure *figure) {
-    const struct description *d = &runner->model->description;
-    struct model_costs costs = model_costs(runner->model);
     double bytes = 0, multiply_adds = 0;
     for (int i = 0; i < tokens; i++) {
-        double seen = model_values_seen(runner->model, of.depth + i);
-        multiply_adds += costs.layer_weights + seen * d->heads;
-        if ((i + 1) % stride)
-            continue;
-        multiply_adds += costs.head_weights;
-        bytes += costs.weight_bytes / of.batch +
-                 seen * d->kv_heads * (double)formats[runner->kv_format].size;
+        bool output = (i + 1) % stride == 0;
+        struct model_work work = model_work(runner->model, of.depth + i, output);
+        multiply_adds += work.multiply_adds;
+        if (output)
+            bytes += work.weight_bytes / of.batch +
+                     work.cache_values * (double)formats[runner->kv_format].size;
     }
     figure->bytes_per_s = figure->median * bytes / tokens;
     figure->multiply_adds_per_s = figure->median * multiply_adds / tokens;
@@ -154,7 +151,22 @@ static struct speed_figure time_phase(struct speed_bench *bench, struct speed_ca
     return figure;
 }
 
-struct speed_result speed_run(struct speed_bench *bench, struct speed_case of, int repeat) {
+/* Raises the ceilings to what the device does now. */
+static bool raise_ceilings(struct backend *b, struct ceilings *ceilings, struct error *err) {
+    struct ceilings now;
+    if (!b->ops->measure(b, &now))
+        return error_memory(err);
+    ceilings->bytes_per_s = MAX(ceilings->bytes_per_s, now.bytes_per_s);
+    ceilings->multiply_adds_per_s = MAX(ceilings->multiply_adds_per_s, now.multiply_adds_per_s);
+    return true;
+}
+
+bool speed_run(struct speed_bench *bench, struct speed_case of, int repeat,
+               struct speed_result *result, struct error *err) {
+    struct backend *backend = bench->runner->backend;
+    *result = (struct speed_result){.of = of, .device = backend->description};
+    if (!raise_ceilings(backend, &result->ceilings, err))
+        return false;
     if (of.batch != bench->batch)
         deal_pages(bench, of.batch);
     /* One untimed pass fills the context, and touches the memory that the timed ones use. */
@@ -165,9 +177,8 @@ struct speed_result speed_run(struct speed_bench *bench, struct speed_case of, i
     run_positions(bench, bench->filled, warm_up);
     if (bench->runner->profile)
         profile_reset(bench->runner->profile);
-    struct speed_result result = {.of = of};
-    result.prefill = time_phase(bench, of, repeat, of.prompt_tokens, of.prompt_tokens);
-    result.decode = time_phase(bench, of, repeat, of.new_tokens, 1);
+    result->prefill = time_phase(bench, of, repeat, of.prompt_tokens, of.prompt_tokens);
+    result->decode = time_phase(bench, of, repeat, of.new_tokens, 1);
     progress_clear(&bench->progress);
-    return result;
+    return raise_ceilings(backend, &result->ceilings, err);
 }

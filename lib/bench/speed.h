@@ -18,6 +18,8 @@ struct speed_figure {
 struct speed_result {
     struct speed_case of;
     struct speed_figure prefill, decode;
+    const char *device;
+    struct ceilings ceilings; /* the better of just before and just after: machines drift */
 };
 
 struct speed_bench;
@@ -29,4 +31,5 @@ bool speed_check(const struct runner *runner, struct speed_case of, struct error
 struct speed_bench *speed_new(struct runner *runner, struct error *err);
 void speed_free(struct speed_bench *bench);
 /* The case has passed speed_check. */
-struct speed_result speed_run(struct speed_bench *bench, struct speed_case of, int repeat);
+bool speed_run(struct speed_bench *bench, struct speed_case of, int repeat,
+               struct speed_result *result, struct error *err);

@@ -65,27 +65,28 @@ void model_free(struct model *model) {
     free(model);
 }
 
-struct model_costs model_costs(const struct model *model) {
-    const struct matrix *head = model_head(model);
-    struct model_costs costs = {0};
-    for (size_t i = 0; i < model->binding.count; i++) {
-        const struct bond *bond = &model->binding.bonds[i];
-        const struct matrix *matrix = bond->matrix;
-        if (!matrix || (matrix == &model->embedding.matrix && matrix != head))
-            continue;
-        double weights = (double)bond->count * matrix->inputs;
-        costs.weight_bytes += weights * (double)formats[matrix->format].size;
-        *(matrix == head ? &costs.head_weights : &costs.layer_weights) += weights;
-    }
-    return costs;
+static void add_product(struct model_work *work, const struct matrix *matrix) {
+    double weights = (double)matrix->outputs * matrix->inputs;
+    work->weight_bytes += weights * (double)formats[matrix->format].size;
+    work->multiply_adds += weights;
 }
 
-double model_values_seen(const struct model *model, int position) {
+struct model_work model_work(const struct model *model, int position, bool output) {
     const struct description *d = &model->description;
-    double positions = 0;
+    struct model_work work = {0};
     for (int i = 0; i < d->layer_count; i++) {
+        const struct layer *layer = &model->layers[i];
+        add_product(&work, &layer->attention.qkv.matrix);
+        if (!output && i == d->layer_count - 1)
+            return work;
         int window = d->layers[i].attention.window;
-        positions += window ? MIN(window, position + 1) : position + 1;
+        double per_head = 2.0 * d->head_dim * (window ? MIN(window, position + 1) : position + 1);
+        work.cache_values += per_head * d->kv_heads;
+        work.multiply_adds += per_head * d->heads;
+        add_product(&work, &layer->attention.out.matrix);
+        add_product(&work, &layer->ffn.gate_up.matrix);
+        add_product(&work, &layer->ffn.down.matrix);
     }
-    return 2 * positions * d->head_dim;
+    add_product(&work, model_head(model));
+    return work;
 }

@@ -33,12 +33,12 @@ static inline const struct matrix *model_head(const struct model *model) {
     return model->description.tied_head ? &model->embedding.matrix : &model->head.matrix;
 }
 
-/* The least work that a step does: all weights are read once, and each row is multiplied by the
- * layers' weights, by the keys and values that it sees, and, for an output, by the head. */
-struct model_costs {
-    double weight_bytes, layer_weights, head_weights;
+/* The least that a forward pass must read and multiply. */
+struct model_work {
+    double weight_bytes; /* read once per step */
+    double cache_values; /* keys and values that the row sees */
+    double multiply_adds;
 };
 
-struct model_costs model_costs(const struct model *model);
-/* The keys and values that a row at `position` reads, over all layers, per head. */
-double model_values_seen(const struct model *model, int position);
+/* For one row at `position`. A row that is no `output` ends at the last layer's cache. */
+struct model_work model_work(const struct model *model, int position, bool output);

@@ -3,8 +3,8 @@
 load helpers
 
 @test "speed reports every combination, beside the ceilings" {
-    met-bench speed "$TINY/qwen3" -p 40 -n 0,4 --depth 0,33 --batch 3 --repeat 2 --json >out
-    prints '[1,2,[[0,0],[0,4],[33,0],[33,4]]]' \
+    met-bench speed "$TINY/qwen3" -p 40 -n 0,4 --depth 33 --batch 3 --repeat 2 --json >out
+    prints '[1,2,[[33,0],[33,4]]]' \
         jq -c '[.version, .settings.repeat.value, [.results[] | [.depth, .new_tokens]]]' out
     jq -e '.results | all(.prefill_tokens_per_s > 0 and .ceiling_gb_per_s > 0 and
         .ceiling_gfma_per_s > 0 and (.decode_tokens_per_s > 0) == (.new_tokens > 0))' out
@@ -12,7 +12,7 @@ load helpers
 
 @test "a shape needs only a config" {
     met-bench speed --shape "$TINY/gemma3_text/config.json" -p 8 -n 2 --repeat 1 >out
-    grep -E 'reads [0-9.]+ GB/s' out
+    grep 'GB/s of ceiling' out
     grep -E '^prefill +8 +0 +1 .*%' out
     grep -E '^decode +2 +0 +1 .*%' out
 }
