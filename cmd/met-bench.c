@@ -111,7 +111,9 @@ static bool run(struct settings *settings, char *const *operands, struct error *
         return false;
     const char *shape = settings_text(settings, OPT_SHAPE);
     struct source *source = shape ? NULL : runner_open_source(settings, err);
-    cJSON *config = shape ? shape_read(shape, err) : source ? runner_read_config(source, err) : NULL;
+    cJSON *config = shape    ? shape_read(shape, err)
+                    : source ? runner_read_config(source, err)
+                             : NULL;
     struct runner runner = {0};
     bool ok = config && runner_plan(&runner, config, source, settings, err) &&
               measure(&runner, settings, err);

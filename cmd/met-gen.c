@@ -58,7 +58,8 @@ static bool print_answer(struct service *service, const struct request *request,
     end_reasoning(printer);
     if (ok && printer->json)
         ok = cli_write_json(
-            openai_response(source_name(service->source), request, prompt, &completion), false, err);
+            openai_response(source_name(service->source), request, prompt, &completion), false,
+            err);
     else if (ok)
         ok = cli_write("\n", 1, err);
     if (ok)
@@ -119,7 +120,8 @@ static bool answer(struct settings *settings, char *const *operands, struct erro
     return ok;
 }
 
-static bool print_ids(const struct tokenizer *tokenizer, const struct buf *text, struct error *err) {
+static bool print_ids(const struct tokenizer *tokenizer, const struct buf *text,
+                      struct error *err) {
     struct token_list tokens = {0};
     bool ok = tokenizer_encode(tokenizer, buf_str(text), text->length, false, &tokens, err) &&
               cli_write_json(tokens_to_json(&tokens), false, err);
@@ -160,14 +162,19 @@ static bool print_decoded(const struct tokenizer *tokenizer, const struct buf *i
 
 static bool convert(struct settings *settings, char *const *operands, bool to_ids,
                     struct error *err) {
+    /* Converting already does as these ask: no template, JSON, and one thread of the CPU. */
+    const enum option_id satisfied[] = {OPT_RAW, OPT_RESPONSE_JSON, OPT_THREADS, OPT_DEVICE};
+    for (size_t i = 0; i < COUNT_OF(satisfied); i++)
+        settings_text(settings, satisfied[i]);
     struct buf input = {0};
     struct source *source = NULL;
     struct tokenizer *tokenizer = NULL;
-    bool ok = input_read(operands, INPUT_EXACT, &input, err) &&
-              (source = runner_open_source(settings, err)) &&
-              settings_check_used(settings, to_ids ? "with --tokenize" : "with --detokenize", err) &&
-              (tokenizer = tokenizer_load(source, err)) &&
-              (to_ids ? print_ids : print_decoded)(tokenizer, &input, err);
+    bool ok =
+        input_read(operands, INPUT_EXACT, &input, err) &&
+        (source = runner_open_source(settings, err)) &&
+        settings_check_used(settings, to_ids ? "with --tokenize" : "with --detokenize", err) &&
+        (tokenizer = tokenizer_load(source, err)) &&
+        (to_ids ? print_ids : print_decoded)(tokenizer, &input, err);
     tokenizer_free(tokenizer);
     source_close(source);
     buf_release(&input);

@@ -83,10 +83,3 @@ static inline void format_set(enum format format, void *values, size_t index, fl
     uint16_t code = format == FORMAT_F16 ? f16_encode(value) : bf16_encode(value);
     memcpy(at, &code, sizeof code);
 }
-
-/* The nearest value that the format holds. */
-static inline float format_round(enum format format, float value) {
-    char code[sizeof value];
-    format_set(format, code, 0, value);
-    return format_get(format, code, 0);
-}

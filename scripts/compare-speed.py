@@ -16,6 +16,7 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections import defaultdict
 from pathlib import Path
 
@@ -23,9 +24,9 @@ PHASES = ("prefill", "decode")
 Rates = dict[str, float]  # tokens/s by phase
 
 
-def run(command: list[str]) -> str:
+def run(command: list[str], folder: str | None = None) -> subprocess.CompletedProcess[str]:
     try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(command, capture_output=True, text=True, check=True, cwd=folder)
     except OSError as error:
         sys.exit(f"cannot run {command[0]}: {error.strerror}")
     except subprocess.CalledProcessError as error:
@@ -35,17 +36,21 @@ def run(command: list[str]) -> str:
 def time_met(args: argparse.Namespace, depth: str) -> Rates:
     sizes = ["-p", args.p, "-n", args.n, "--depth", depth, "--threads", args.threads]
     command = [args.met_bench, "speed", *sizes, "--repeat", args.repeat, "--json", *args.model]
-    result = json.loads(run(command))["results"][0]
+    result = json.loads(run(command).stdout)["results"][0]
     return {phase: result[f"{phase}_tokens_per_s"] for phase in PHASES}
 
 
 def time_sweep(args: argparse.Namespace, command: list[str], depth: str) -> Rates:
     """ik_llama.cpp's llama-bench has no depth. Its llama-sweep-bench times every depth in turn."""
-    sweep = str(Path(command[0]).with_name("llama-sweep-bench"))
+    sweep = str(
+        Path(shutil.which(command[0]) or command[0]).resolve().with_name("llama-sweep-bench")
+    )
     context = str(int(depth) + int(args.p))
     sizes = ["-c", context, "-b", args.p, "-ub", args.p, "-n", args.n]
-    model = ["-m", args.gguf, "-t", args.threads, "-rtr"]
-    lines = run([sweep, *model, *sizes, "--output-format", "jsonl"]).splitlines()
+    model = ["-m", os.path.abspath(args.gguf), "-t", args.threads, "-rtr"]
+    with tempfile.TemporaryDirectory() as folder:  # it leaves a log file where it runs
+        done = run([sweep, *model, *sizes, "--output-format", "jsonl"], folder)
+    lines = (done.stdout + done.stderr).splitlines()
     for row in (json.loads(line) for line in lines if line.startswith("{")):
         if row["n_kv"] == int(depth):
             return {"prefill": row["speed_pp"], "decode": row["speed_tg"]}
@@ -54,11 +59,11 @@ def time_sweep(args: argparse.Namespace, command: list[str], depth: str) -> Rate
 
 def time_peer(args: argparse.Namespace, peer: str, depth: str) -> Rates:
     command = shlex.split(peer)
-    if depth != "0" and "--n-depth" not in run([command[0], "--help"]):
+    if depth != "0" and "--n-depth" not in run([command[0], "--help"]).stdout:
         return time_sweep(args, command, depth)
     command += ["-m", args.gguf, "-t", args.threads, "-r", args.repeat]
     command += ["-p", args.p, "-n", args.n, "-o", "json"]
-    rows = json.loads(run(command if depth == "0" else [*command, "-d", depth]))
+    rows = json.loads(run(command if depth == "0" else [*command, "-d", depth]).stdout)
     return {"decode" if row["n_gen"] else "prefill": row["avg_ts"] for row in rows}
 
 

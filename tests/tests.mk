@@ -84,7 +84,7 @@ oracle: $(VENV)/has-oracle
 
 fuzz:
 	@scripts/install-packages build check fuzz
-	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CXX=clang++ CFLAGS='-O1 -g' \
+	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CXX=clang++ CFLAGS='-O1 -g -D__SANITIZE_ADDRESS__' \
 		SANITIZE='$(ASAN) -fsanitize=fuzzer-no-link' fuzzers
 	@for fuzzer in $(notdir $(call programs_in,fuzz)); do mkdir -p $(BUILD)/fuzz/corpus/$$fuzzer; \
 		$(BUILD)/fuzz/tests/fuzz/$$fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=20 \

@@ -28,8 +28,8 @@ static void multiply(const struct matmul *job, struct patch patch, int block_dep
     float *out = buffer_row(job->out, patch.row) + (size_t)patch.panel * LANES;
     for (int k = 0; k < matrix->inputs; k += block_depth) {
         struct strip strip = {
-            .lines = matrix->data + patch.panel * panel_bytes(matrix) +
-                     k * line_bytes(matrix->format),
+            .lines =
+                matrix->data + patch.panel * panel_bytes(matrix) + k * line_bytes(matrix->format),
             .depth = min_int(block_depth, matrix->inputs - k),
             .ahead = PREFETCH_BYTES / job->item_panels,
         };

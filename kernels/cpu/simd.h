@@ -77,7 +77,6 @@ INLINE vec vec_exp(vec x) {
     vec n = shifted - EXP_ROUNDER;
     vec r = vec_fma(n, vec_splat(-EXP_LN2_LOW), vec_fma(n, vec_splat(-EXP_LN2_HIGH), x));
     vec sum = vec_splat(exp_series[0]);
-    UNROLL for (int i = 1; i < EXP_TERMS; i++)
-        sum = vec_fma(sum, r, vec_splat(exp_series[i]));
+    UNROLL for (int i = 1; i < EXP_TERMS; i++) sum = vec_fma(sum, r, vec_splat(exp_series[i]));
     return (vec)((uvec)(sum * (vec)(((uvec)shifted & ~negligible) << 23)) & ~negligible);
 }

@@ -18,7 +18,8 @@ INLINE void tile_step(tile_sums sums, enum format format, int rows, int panels, 
     const int columns = panels * PARTS;
     vec x[TILE_ROWS], weights[TILE_PANELS * PARTS];
     UNROLL for (int i = 0; i < rows * columns; i++) {
-        int r = rows < columns ? i % rows : i / columns, c = rows < columns ? i / rows : i % columns;
+        int r = rows < columns ? i % rows : i / columns,
+            c = rows < columns ? i / rows : i % columns;
         if (c == 0)
             x[r] = vec_splat(in[r * in_stride]);
         if (r == 0)
@@ -38,8 +39,7 @@ INLINE void tile_walk(tile_sums sums, enum format format, int rows, int panels,
         const ptrdiff_t ahead = strip->ahead;
         const float *end = in + strip->depth;
         do {
-            UNROLL for (int p = 0; p < panels; p++)
-                __builtin_prefetch(line + p * gap + ahead);
+            UNROLL for (int p = 0; p < panels; p++) __builtin_prefetch(line + p * gap + ahead);
             tile_step(sums, format, rows, panels, in, in_stride, line, gap);
             line += step;
         } while (++in < end);
@@ -55,8 +55,8 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
                      struct tile tile) {
     tile_sums sums = {0};
     if (job->resume)
-        UNROLL for (int i = 0; i < rows * panels * PARTS; i++)
-            sums[i % rows][i / rows] = vec_load(tile_output(job, tile, i % rows, i / rows));
+        UNROLL for (int i = 0; i < rows * panels * PARTS; i++) sums[i % rows][i / rows] =
+            vec_load(tile_output(job, tile, i % rows, i / rows));
     tile_walk(sums, format, rows, panels, job, tile);
     __asm__("" : "+r"(job)); /* so that no output address is held across the loop */
     const struct product place = {.out = job->out, .out_stride = job->out_stride};
@@ -67,14 +67,16 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
 /* Each tile is a function of its own, which leaves the compiler all registers for its loop. Shapes
  * that do not fit the tier's registers are never called, and compile to nothing. */
 #define TILE_WIDTHS(X, format, rows) X(format, rows, 1) X(format, rows, 2) X(format, rows, 4)
-#define TILE_SHAPES(X, format)                                                        \
-    TILE_WIDTHS(X, format, 1) TILE_WIDTHS(X, format, 2) TILE_WIDTHS(X, format, 3)     \
-    TILE_WIDTHS(X, format, 4) TILE_WIDTHS(X, format, 5) TILE_WIDTHS(X, format, 6)
+#define TILE_SHAPES(X, format)                                                    \
+    TILE_WIDTHS(X, format, 1)                                                     \
+    TILE_WIDTHS(X, format, 2) TILE_WIDTHS(X, format, 3) TILE_WIDTHS(X, format, 4) \
+        TILE_WIDTHS(X, format, 5) TILE_WIDTHS(X, format, 6)
 #define ALL_TILES(X) TILE_SHAPES(X, F32) TILE_SHAPES(X, F16) TILE_SHAPES(X, BF16)
-#define DEFINE_TILE(format, rows, panels)                                                    \
-    static void tile_##format##_##rows##x##panels(const struct product *job, int row, int panel, int spread) { \
-        if ((rows) * (panels) <= TILE_LINES)                                                 \
-            tile_run(FORMAT_##format, rows, panels, job, (struct tile){row, panel, spread});                                \
+#define DEFINE_TILE(format, rows, panels)                                                        \
+    static void tile_##format##_##rows##x##panels(const struct product *job, int row, int panel, \
+                                                  int spread) {                                  \
+        if ((rows) * (panels) <= TILE_LINES)                                                     \
+            tile_run(FORMAT_##format, rows, panels, job, (struct tile){row, panel, spread});     \
     }
 #define LIST_TILE(format, rows, panels) \
     [FORMAT_##format][rows][panels] = tile_##format##_##rows##x##panels,
@@ -82,7 +84,8 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
 ALL_TILES(DEFINE_TILE)
 
 typedef void tile_function(const struct product *job, int row, int panel, int spread);
-static tile_function *const tiles[FORMAT_COUNT][TILE_ROWS + 1][TILE_PANELS + 1] = {ALL_TILES(LIST_TILE)};
+static tile_function *const tiles[FORMAT_COUNT][TILE_ROWS + 1][TILE_PANELS + 1] = {
+    ALL_TILES(LIST_TILE)};
 
 /* Covers all panels for `rows` rows, with the widest tiles first. A tile's panels lie far apart, so
  * that from tile to tile each of them continues one long stream of memory. */

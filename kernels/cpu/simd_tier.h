@@ -68,16 +68,13 @@ static void narrow(void *out, const float *in, int count, enum format format) {
 
 static float largest(const float *scores, int lines) {
     vec peaks[PARTS];
-    UNROLL for (int j = 0; j < PARTS; j++)
-        peaks[j] = vec_splat(-INFINITY);
+    UNROLL for (int j = 0; j < PARTS; j++) peaks[j] = vec_splat(-INFINITY);
     for (int line = 0; line < lines; line++)
-        UNROLL for (int j = 0; j < PARTS; j++, scores += WIDTH)
-            peaks[j] = vec_max(vec_load(scores), peaks[j]);
-    UNROLL for (int j = 1; j < PARTS; j++)
-        peaks[0] = vec_max(peaks[j], peaks[0]);
+        UNROLL for (int j = 0; j < PARTS; j++, scores += WIDTH) peaks[j] =
+            vec_max(vec_load(scores), peaks[j]);
+    UNROLL for (int j = 1; j < PARTS; j++) peaks[0] = vec_max(peaks[j], peaks[0]);
     float peak = -INFINITY;
-    UNROLL for (int i = 0; i < WIDTH; i++)
-        peak = peaks[0][i] > peak ? peaks[0][i] : peak;
+    UNROLL for (int i = 0; i < WIDTH; i++) peak = peaks[0][i] > peak ? peaks[0][i] : peak;
     return peak;
 }
 
@@ -109,13 +106,11 @@ static double spin(double count) {
     enum { CHAINS = TILE_LINES * PARTS };
     vec sums[CHAINS], total = {0};
     long rounds = (long)(count / (CHAINS * WIDTH));
-    UNROLL for (int i = 0; i < CHAINS; i++)
-        sums[i] = vec_splat((float)(rounds + i));
+    UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = vec_splat((float)(rounds + i));
     for (long round = 0; round < rounds; round++)
-        UNROLL for (int i = 0; i < CHAINS; i++)
-            sums[i] = vec_fma(sums[i], vec_splat(0.5f), vec_splat(1));
-    UNROLL for (int i = 0; i < CHAINS; i++)
-        total += sums[i];
+        UNROLL for (int i = 0; i < CHAINS; i++) sums[i] =
+            vec_fma(sums[i], vec_splat(0.5f), vec_splat(1));
+    UNROLL for (int i = 0; i < CHAINS; i++) total += sums[i];
     __asm__ volatile("" : : "m"(total));
     return (double)rounds * CHAINS * WIDTH;
 }

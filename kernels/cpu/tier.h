@@ -21,8 +21,8 @@ static inline size_t line_bytes(enum format format) {
 /* A stretch of the inputs whose lines are contiguous: all of them, or one page of the cache. */
 struct strip {
     const char *lines; /* of the first panel */
-    int depth; /* at least 1 */
-    ptrdiff_t ahead; /* while reading a line, prefetch this many bytes past it */
+    int depth;         /* at least 1 */
+    ptrdiff_t ahead;   /* while reading a line, prefetch this many bytes past it */
 };
 
 /* out[row][panel * LANES + lane] = sum over k of in[row][k] * (line k of the panel)[lane]

@@ -25,12 +25,23 @@ static const struct {
     const char *key;
     double neutral;
 } unimplemented[] = {
-    {"num_beams", 1},        {"typical_p", 1},        {"epsilon_cutoff", 0},
-    {"eta_cutoff", 0},       {"penalty_alpha", 0},    {"no_repeat_ngram_size", 0},
-    {"min_length", 0},       {"min_new_tokens", 0},   {"guidance_scale", 1},
-    {"top_h", 1},            {"bad_words_ids", -1},   {"force_words_ids", -1},
-    {"suppress_tokens", -1}, {"sequence_bias", -1},   {"begin_suppress_tokens", -1},
-    {"forced_bos_token_id", -1}, {"forced_eos_token_id", -1},
+    {"num_beams", 1},
+    {"typical_p", 1},
+    {"epsilon_cutoff", 0},
+    {"eta_cutoff", 0},
+    {"penalty_alpha", 0},
+    {"no_repeat_ngram_size", 0},
+    {"min_length", 0},
+    {"min_new_tokens", 0},
+    {"guidance_scale", 1},
+    {"top_h", 1},
+    {"bad_words_ids", -1},
+    {"force_words_ids", -1},
+    {"suppress_tokens", -1},
+    {"sequence_bias", -1},
+    {"begin_suppress_tokens", -1},
+    {"forced_bos_token_id", -1},
+    {"forced_eos_token_id", -1},
 };
 
 static bool check_implemented(const cJSON *json, struct error *err) {
@@ -71,9 +82,8 @@ static bool add_end_tokens(const cJSON *ids, struct token_list *tokens, struct e
         if (!json_to_int(node, &id) || id < 0 || id > INT32_MAX || tokens->count == MOST_END_TOKENS)
             return error_fail(err, "'eos_token_id' must be a token id, or a list of up to %d",
                               MOST_END_TOKENS);
-        if (!array_reserve(tokens->ids, tokens->capacity, tokens->count + 1))
-            return error_memory(err);
-        tokens->ids[tokens->count++] = (int32_t)id;
+        if (!token_list_add(tokens, &(int32_t){(int32_t)id}, 1, err))
+            return false;
     }
     return true;
 }

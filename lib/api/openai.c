@@ -69,7 +69,8 @@ cJSON *openai_response(const char *model, const struct request *request,
     json_put(&response, "created", json_new_int(request->created));
     json_put(&response, "model", json_new_path(model));
     json_put(&response, "choices", choices_of(completion, chat));
-    json_put(&response, "usage", usage_of((int64_t)tokens->count, (int64_t)completion->tokens.count));
+    json_put(&response, "usage",
+             usage_of((int64_t)tokens->count, (int64_t)completion->tokens.count));
     json_put(&response, "seed", json_new_int((int64_t)request->sampling.seed));
     return response;
 }

@@ -55,13 +55,15 @@ static bool read_template_vars(struct request *request, struct settings *setting
     const char *text = settings_text(settings, OPT_TEMPLATE_KWARGS), *key = "enable_thinking";
     enum origin vars_origin = settings->of[OPT_TEMPLATE_KWARGS].origin;
     enum origin switch_origin = settings->of[OPT_DISABLE_THINKING].origin;
-    request->template_vars = text ? json_parse(text, strlen(text), SIZE_MAX, err) : cJSON_CreateObject();
+    request->template_vars =
+        text ? json_parse(text, strlen(text), SIZE_MAX, err) : cJSON_CreateObject();
     const cJSON *stated = json_get(request->template_vars, key);
     if (settings_on(settings, OPT_DISABLE_THINKING) && (!stated || switch_origin >= vars_origin)) {
         if (switch_origin == vars_origin && stated && !cJSON_IsFalse(stated))
-            return error_usage(err, "--disable-thinking and --default-chat-template-kwargs disagree");
-        cJSON_DeleteItemFromObjectCaseSensitive(request->template_vars, key);
-        json_put(&request->template_vars, key, cJSON_CreateFalse());
+            return error_usage(err,
+                               "--disable-thinking and --default-chat-template-kwargs disagree");
+        if (!json_replace(request->template_vars, key, cJSON_CreateFalse()))
+            return error_memory(err);
     }
     return request->template_vars || error_memory(err);
 }

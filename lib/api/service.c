@@ -6,15 +6,6 @@
 #include "lib/api/generation_config.h"
 #include "lib/base/util.h"
 
-static bool add_tokens(struct token_list *list, const int32_t *ids, size_t count,
-                       struct error *err) {
-    if (!array_reserve(list->ids, list->capacity, list->count + count))
-        return error_memory(err);
-    for (size_t i = 0; i < count; i++)
-        list->ids[list->count++] = ids[i];
-    return true;
-}
-
 /* Some checkpoints name the token that ends a turn only in their tokenizer's files. */
 static bool open_chat(struct service *service, struct settings *settings, struct error *err) {
     if (!chat_template_load(service->source, settings_text(settings, OPT_CHAT_TEMPLATE),
@@ -25,7 +16,7 @@ static bool open_chat(struct service *service, struct settings *settings, struct
     tokenizer_reserve_markers(service->tokenizer, chat_template_source(service->chat));
     const char *eos = chat_template_special_token(service->chat, "eos_token");
     int32_t id = eos ? tokenizer_find(service->tokenizer, eos) : -1;
-    return id < 0 || add_tokens(&service->end_tokens, &id, 1, err);
+    return id < 0 || token_list_add(&service->end_tokens, &id, 1, err);
 }
 
 bool service_open(struct service *service, struct settings *settings, bool for_chat,
@@ -40,7 +31,8 @@ bool service_open(struct service *service, struct settings *settings, bool for_c
 }
 
 /* A variable whose name is nowhere in the template cannot take effect. */
-static bool check_vars_used(const struct chat_template *chat, const cJSON *vars, struct error *err) {
+static bool check_vars_used(const struct chat_template *chat, const cJSON *vars,
+                            struct error *err) {
     const cJSON *variable;
     cJSON_ArrayForEach(variable, vars) {
         if (!strstr(chat_template_source(chat), variable->string))
@@ -114,8 +106,8 @@ static bool run_to_end(struct engine *engine, struct generation *g, text_listene
     if (g->finish == FINISH_BAD_LOGITS)
         return error_fail(err, "the model's logits are not finite; its weights may be damaged");
     completion->finish = g->finish;
-    return add_tokens(&completion->tokens, g->sequence.tokens + g->prompt_count,
-                      g->sequence.count - g->prompt_count, err);
+    return token_list_add(&completion->tokens, g->sequence.tokens + g->prompt_count,
+                          g->sequence.count - g->prompt_count, err);
 }
 
 bool service_complete(struct service *service, const struct request *request,

@@ -48,7 +48,8 @@ static double cgroup_limit(double (*limit_in)(const char *folder)) {
     const char *line = strstr(read_system_file(&text, "/proc/self", "cgroup"), "0::/");
     char folder[PATH_MAX] = "";
     if (line)
-        snprintf(folder, sizeof folder, "/sys/fs/cgroup%.*s", (int)strcspn(line + 3, "\n"), line + 3);
+        snprintf(folder, sizeof folder, "/sys/fs/cgroup%.*s", (int)strcspn(line + 3, "\n"),
+                 line + 3);
     buf_release(&text);
     double limit = INFINITY;
     for (; str_starts_with(folder, "/sys/fs/cgroup"); *strrchr(folder, '/') = '\0')
@@ -77,8 +78,8 @@ static int cores_in_affinity(void) {
 
 int host_usable_cores(void) {
     const char *v1 = "/sys/fs/cgroup/cpu";
-    double quota = read_limit(v1, "cpu.cfs_quota_us", "") /
-                   fmin(read_limit(v1, "cpu.cfs_period_us", ""), 1e6);
+    double quota =
+        read_limit(v1, "cpu.cfs_quota_us", "") / fmin(read_limit(v1, "cpu.cfs_period_us", ""), 1e6);
     return (int)fmax(fmin(cores_in_affinity(), fmin(quota, cgroup_limit(cores_in))), 1);
 }
 

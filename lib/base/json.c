@@ -126,20 +126,20 @@ cJSON *json_new_path(const char *path) {
     return node;
 }
 
-static void abandon(cJSON **parent, cJSON *value) {
-    cJSON_Delete(value);
+static void abandon(cJSON **parent, cJSON *item) {
+    cJSON_Delete(item);
     cJSON_Delete(*parent);
     *parent = NULL;
 }
 
-void json_put(cJSON **object, const char *key, cJSON *value) {
-    if (!cJSON_AddItemToObject(*object, key, value))
-        abandon(object, value);
+void json_put(cJSON **object, const char *key, cJSON *item) {
+    if (!cJSON_AddItemToObject(*object, key, item))
+        abandon(object, item);
 }
 
-void json_push(cJSON **array, cJSON *value) {
-    if (!cJSON_AddItemToArray(*array, value))
-        abandon(array, value);
+void json_push(cJSON **array, cJSON *item) {
+    if (!cJSON_AddItemToArray(*array, item))
+        abandon(array, item);
 }
 
 void json_print(const cJSON *node, bool indented, struct buf *out) {
@@ -173,7 +173,7 @@ bool json_add(cJSON *object, const char *key, cJSON *item) {
     return false;
 }
 
-bool json_set(cJSON *object, const char *key, cJSON *item) {
+bool json_replace(cJSON *object, const char *key, cJSON *item) {
     cJSON *old = cJSON_GetObjectItemCaseSensitive(object, key);
     if (!json_add(object, key, item))
         return false;

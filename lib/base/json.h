@@ -42,19 +42,18 @@ cJSON *json_new_int(int64_t value);
 cJSON *json_new_text(const char *text, size_t length);
 /* A file name need not be UTF-8: bytes that JSON cannot carry become '?'. */
 cJSON *json_new_path(const char *path);
+/* A node that shares the contents of `node`, which must outlive it. NULL when memory runs out. */
+cJSON *json_borrow(const cJSON *node);
 
-/* Building a tree. These take ownership of `value`. If it or the parent is NULL, or memory runs
- * out, both are freed and the parent becomes NULL: a builder checks only its final result. */
-void json_put(cJSON **object, const char *key, cJSON *value);
-void json_push(cJSON **array, cJSON *value);
+/* These take `item` over, and return false if it is NULL or memory runs out. The first appends
+ * without a search; the second replaces a member of that name, in its place. */
+bool json_add(cJSON *object, const char *key, cJSON *item);
+bool json_replace(cJSON *object, const char *key, cJSON *item);
+/* For a tree that is built in one go: on failure these free the parent too and make it NULL, and a
+ * NULL parent is a failure. So the builder checks only its final result. */
+void json_put(cJSON **object, const char *key, cJSON *item);
+void json_push(cJSON **array, cJSON *item);
 
 /* Appends `node` to `out` on one line, or indented, with numbers as they were spelled. A NULL node,
  * which is what cJSON's constructors give when memory runs out, marks `out` as failed. */
 void json_print(const cJSON *node, bool indented, struct buf *out);
-
-/* A node that shares the contents of `node`, which must outlive it. NULL when memory runs out. */
-cJSON *json_borrow(const cJSON *node);
-/* These take `item` over, and return false if it is NULL or memory runs out. The first appends
- * without a search; the second replaces a member of that name, in its place. */
-bool json_add(cJSON *object, const char *key, cJSON *item);
-bool json_set(cJSON *object, const char *key, cJSON *item);

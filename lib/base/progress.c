@@ -62,7 +62,8 @@ void progress_describe(const struct progress *meter, double seconds, char *text,
                  say_amount(meter, (double)meter->total).text, say_amount(meter, rate).text,
                  say_time_left(left, rate).text);
     else
-        snprintf(text, size, "%s, %s/s", say_amount(meter, (double)meter->done).text, say_amount(meter, rate).text);
+        snprintf(text, size, "%s, %s/s", say_amount(meter, (double)meter->done).text,
+                 say_amount(meter, rate).text);
 }
 
 /* The line must not wrap, or the carriage return would not reach its start. */

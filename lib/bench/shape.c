@@ -31,7 +31,8 @@ static cJSON *read_among(const glob_t *files, const char *name, struct error *er
         }
         buf_printf(&known, "%.*s, ", (int)length, file);
     }
-    error_usage(err, "unknown --shape '%s'; use %sthe path of a config.json", name, buf_str(&known));
+    error_usage(err, "unknown --shape '%s'; use %sthe path of a config.json", name,
+                buf_str(&known));
     buf_release(&known);
     return NULL;
 }

@@ -83,7 +83,8 @@ char **arguments_parse(const struct tool *tool, int argc, char **argv, struct se
         error_memory(err);
         return NULL;
     }
-    char **operands = read_flags(tool, context, settings, err) ? copy_operands(context, argc, err) : NULL;
+    char **operands =
+        read_flags(tool, context, settings, err) ? copy_operands(context, argc, err) : NULL;
     poptFreeContext(context);
     return operands;
 }

@@ -12,7 +12,8 @@
 #include "lib/cli/help.h"
 
 bool cli_write(const char *bytes, size_t length, struct error *err) {
-    return file_write_all(STDOUT_FILENO, bytes, length) || error_errno(err, "cannot write to stdout");
+    return file_write_all(STDOUT_FILENO, bytes, length) ||
+           error_errno(err, "cannot write to stdout");
 }
 
 bool cli_write_buf(const struct buf *text, struct error *err) {

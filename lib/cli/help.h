@@ -14,7 +14,7 @@ void help_print_bash(const struct tool *tool, struct buf *out);
 void help_print_zsh(const struct tool *tool, struct buf *out);
 void help_print_fish(const struct tool *tool, struct buf *out);
 
-#define FOR_EACH_OPTION(option, tool)                                        \
-    for (const struct option_spec *(option) = option_table;                  \
-         (option) < option_table + OPTION_COUNT; (option)++)                 \
+#define FOR_EACH_OPTION(option, tool)                        \
+    for (const struct option_spec *(option) = option_table;  \
+         (option) < option_table + OPTION_COUNT; (option)++) \
         if ((option)->group & (tool)->groups)

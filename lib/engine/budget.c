@@ -21,7 +21,8 @@ static bool plan_pages(struct runner *runner, struct settings *settings, uint64_
     double spare = (double)(memory->available - fixed);
     double asked = (double)settings_int(settings, OPT_KV_CACHE_MB) * MIB;
     if (asked > spare)
-        return error_usage(err, "--kv-cache-mb %.0f is more than the %.0f MiB that the model leaves",
+        return error_usage(err,
+                           "--kv-cache-mb %.0f is more than the %.0f MiB that the model leaves",
                            asked / MIB, spare / MIB);
     if (asked && asked < (double)page_bytes)
         return error_usage(err, "--kv-cache-mb %.0f is less than one page, which takes %.1f MiB",

@@ -102,8 +102,9 @@ static bool is_end_token(const struct generation *g, int32_t token) {
 /* Samples and records one token, and says whether that ends the generation. */
 static enum finish advance(struct engine *engine, struct generation *g, float *logits) {
     struct sequence *sequence = &g->sequence;
-    int32_t token = sampler_pick(engine->sampler, logits, &g->sampling,
-                                 (struct history){sequence->tokens, sequence->count, g->prompt_count});
+    int32_t token =
+        sampler_pick(engine->sampler, logits, &g->sampling,
+                     (struct history){sequence->tokens, sequence->count, g->prompt_count});
     if (token < 0)
         return FINISH_BAD_LOGITS;
     sequence->tokens[sequence->count++] = token;

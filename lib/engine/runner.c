@@ -13,8 +13,9 @@ static bool apply_model_toml(struct source *source, struct settings *settings, s
     const char *path = settings_text(settings, OPT_MODEL_CONFIG);
     struct buf text = {0};
     bool found = true;
-    bool ok = path ? file_read(path, MODEL_TOML_LIMIT, &text, err) && file_clean_text(&text, path, err)
-                   : source_read_text(source, "MODEL.toml", MODEL_TOML_LIMIT, &text, &found, err);
+    bool ok =
+        path ? file_read(path, MODEL_TOML_LIMIT, &text, err) && file_clean_text(&text, path, err)
+             : source_read_text(source, "MODEL.toml", MODEL_TOML_LIMIT, &text, &found, err);
     ok = ok && (!found || settings_read_toml(settings, &text, path ? path : "MODEL.toml", err));
     buf_release(&text);
     return ok;
@@ -84,7 +85,8 @@ static void log_plan(const struct runner *runner) {
              (double)runner->memory.weights * 1e-6, formats[model_head(runner->model)->format].name,
              runner->backend->description, runner->limits.max_seq_len,
              formats[runner->kv_format].name);
-    log_debug("RoPE: %s, theta %g, factor %g", rope_kind_names[rope->kind], rope->theta, rope->factor);
+    log_debug("RoPE: %s, theta %g, factor %g", rope_kind_names[rope->kind], rope->theta,
+              rope->factor);
     if (rope->kind == ROPE_LONGROPE && runner->limits.max_seq_len > rope->original_context)
         log_info("LongRoPE uses its long factors; --max-seq-len %d selects the short ones",
                  rope->original_context);
@@ -96,7 +98,8 @@ bool runner_start(struct runner *runner, struct error *err) {
         return error_fail(err, "cannot start %d threads; lower --threads", runner->load.threads);
     log_plan(runner);
     double started = clock_seconds();
-    if (!binding_load(&runner->model->binding, runner->tensors, runner->backend, &runner->load, err))
+    if (!binding_load(&runner->model->binding, runner->tensors, runner->backend, &runner->load,
+                      err))
         return false;
     log_debug("weights loaded in %.3f s", clock_seconds() - started);
     if (runner->profiled && !(runner->profile = profile_new(runner->backend)))
@@ -109,8 +112,8 @@ bool runner_start(struct runner *runner, struct error *err) {
         .pages = step->pages,
         .kv_format = runner->kv_format,
     };
-    runner->forward = forward_new(runner->model, runner->profile ? runner->profile : runner->backend,
-                                  &limits, err);
+    runner->forward = forward_new(
+        runner->model, runner->profile ? runner->profile : runner->backend, &limits, err);
     return runner->forward;
 }
 
@@ -138,7 +141,8 @@ static float *read_logits(void *forward, int output) {
 }
 
 struct stepper runner_stepper(struct runner *runner) {
-    return (struct stepper){run_step, read_logits, runner->forward, runner->model->description.vocab};
+    return (struct stepper){run_step, read_logits, runner->forward,
+                            runner->model->description.vocab};
 }
 
 cJSON *runner_memory_json(const struct runner *runner) {

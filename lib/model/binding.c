@@ -40,7 +40,8 @@ static void bind_part(struct binding *binding, struct linear *linear, int layer,
 void bind_linear(struct binding *binding, struct linear *linear, int layer,
                  const struct linear_spec *spec) {
     int outputs = spec->parts[0].outputs + spec->parts[1].outputs + spec->parts[2].outputs;
-    linear->matrix = (struct matrix){.role = spec->role, .outputs = outputs, .inputs = spec->inputs};
+    linear->matrix =
+        (struct matrix){.role = spec->role, .outputs = outputs, .inputs = spec->inputs};
     linear->bias = (struct buffer){.rows = 1, .width = spec->bias ? outputs : 0};
     if (spec->parts[1].outputs && family_module_name(binding->description->family, spec->fused)) {
         bind_part(binding, linear, layer, spec->fused, 0, outputs);
@@ -86,8 +87,8 @@ static bool check_bond(struct bond *bond, const struct tensor_set *tensors, stru
     for (bond->format = 0; bond->format < FORMAT_COUNT; bond->format++)
         if (str_equal(formats[bond->format].dtype, bond->tensor->dtype))
             return check_shape(bond, err);
-    return error_fail(err, "tensor '%s' has type %s; met runs F32, F16 and BF16 weights", bond->name,
-                      bond->tensor->dtype);
+    return error_fail(err, "tensor '%s' has type %s; met runs F32, F16 and BF16 weights",
+                      bond->name, bond->tensor->dtype);
 }
 
 /* A tied head is a copy of the embedding, and old checkpoints saved their rotary frequencies. */

@@ -79,7 +79,8 @@ static bool load_random(struct binding *binding, struct backend *b, struct error
         struct bond bond = binding->bonds[i];
         bond.offset = 1;
         for (int first = 0, step = outputs_per_piece(&bond); first < bond.count; first += step)
-            fill(b, &bond, first, MIN(step, bond.count - first), pool + next_random(&state) % WINDOWS);
+            fill(b, &bond, first, MIN(step, bond.count - first),
+                 pool + next_random(&state) % WINDOWS);
     }
     free(pool);
     return true;

@@ -38,8 +38,8 @@ struct description {
     int vocab, hidden, context;
     int heads, kv_heads, head_dim;
     float norm_eps;
-    float norm_offset;     /* added to every norm weight */
-    float embedding_scale; /* rounded to the embedding's format before use */
+    float norm_offset; /* added to every norm weight */
+    float embedding_scale;
     bool tied_head;
     struct rope ropes[ROPE_SLOTS];
     int layer_count;

@@ -45,8 +45,8 @@ bool family_describe(const cJSON *config, struct description *description, struc
     err->kind = ERROR_NONE;
     description->family = family;
     family->describe(&(struct config){text, defaults, err}, description);
-    description->tied_head = config_bool(&(struct config){config, defaults, err},
-                                         "tie_word_embeddings", false);
+    description->tied_head =
+        config_bool(&(struct config){config, defaults, err}, "tie_word_embeddings", false);
     cJSON_Delete(defaults);
     return !err->kind;
 }

@@ -8,7 +8,6 @@ struct forward {
     struct buffer logits;
     struct buffer frequencies[ROPE_SLOTS];
     float magnitudes[ROPE_SLOTS];
-    float embedding_scale;
     struct row output_rows[];
 };
 
@@ -41,7 +40,8 @@ void forward_run(struct forward *f, const struct step *step) {
     const struct ops *ops = w->b->ops;
     w->batch = step->batch;
 
-    ops->embed(w->b, &w->x, &model->embedding.matrix, f->embedding_scale, &w->batch);
+    ops->embed(w->b, &w->x, &model->embedding.matrix, model->description.embedding_scale,
+               &w->batch);
     for (int slot = 0; slot < ROPE_SLOTS; slot++)
         if (buffer_if_present(&f->frequencies[slot]))
             ops->angles(w->b, &w->angles[slot], &f->frequencies[slot], f->magnitudes[slot],
@@ -136,9 +136,9 @@ static bool init_buffers(struct forward *f, const struct forward_limits *limits)
     for (int i = 0; i < BUFFER_COUNT; i++)
         if (!b->ops->buffer_init(b, list[i]))
             return false;
-    f->w.cache = b->ops->cache_new(b, &(struct kv_shape){limits->kv_format, d->layer_count, d->heads,
-                                                         d->kv_heads, d->head_dim, limits->pages,
-                                                         limits->rows});
+    f->w.cache = b->ops->cache_new(b, &(struct kv_shape){limits->kv_format, d->layer_count,
+                                                         d->heads, d->kv_heads, d->head_dim,
+                                                         limits->pages, limits->rows});
     return f->w.cache;
 }
 
@@ -149,8 +149,6 @@ struct forward *forward_new(const struct model *model, struct backend *backend,
         f->model = model;
         f->w.b = backend;
         f->w.description = &model->description;
-        f->embedding_scale =
-            format_round(model->embedding.matrix.format, model->description.embedding_scale);
     }
     if (f && init_buffers(f, limits))
         return f;

@@ -1,5 +1,5 @@
-/* Rotary positions: what a checkpoint declares, what the user overrides, and the table that results.
- * The table is fixed at load. It never depends on a sequence's length. */
+/* Rotary positions: what a checkpoint declares, what the user overrides, and the table that
+ * results. The table is fixed at load. It never depends on a sequence's length. */
 #pragma once
 
 #include "lib/model/config.h"

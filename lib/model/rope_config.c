@@ -29,7 +29,8 @@ static void check_keys(const struct config *block, enum rope_kind kind) {
     const cJSON *member;
     cJSON_ArrayForEach(member, block->json) {
         const char *key = member->string;
-        if (!cJSON_IsNull(member) && !is_listed(key, common_keys) && !is_listed(key, own_keys[kind]))
+        if (!cJSON_IsNull(member) && !is_listed(key, common_keys) &&
+            !is_listed(key, own_keys[kind]))
             config_fail(block, "RoPE of type '%s' has no key '%s'", rope_kind_names[kind], key);
     }
 }
@@ -100,9 +101,11 @@ void rope_read(struct rope *rope, const struct config *config, const struct rope
     double share = config_positive(&block, partial, config_positive(config, partial, 1));
     rope->dims = (int)(source->head_dim * fmin(share, 1));
     if (share > 1 || rope->dims < 2 || rope->dims % 2)
-        config_fail(config, "'head_dim' times '%s' must be an even number up to 'head_dim'", partial);
-    rope->original_context = config_count(
-        config, original, MAX_CONTEXT, config_count(&block, original, MAX_CONTEXT, source->context));
+        config_fail(config, "'head_dim' times '%s' must be an even number up to 'head_dim'",
+                    partial);
+    rope->original_context =
+        config_count(config, original, MAX_CONTEXT,
+                     config_count(&block, original, MAX_CONTEXT, source->context));
     read_scaling(rope, &block, source->context);
 }
 

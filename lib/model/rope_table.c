@@ -51,7 +51,8 @@ static double magnitude(const struct rope *rope) {
         return 1;
     if (!rope->yarn.mscale || !rope->yarn.mscale_all_dim)
         return 0.1 * stretch + 1;
-    return (0.1 * rope->yarn.mscale * stretch + 1) / (0.1 * rope->yarn.mscale_all_dim * stretch + 1);
+    return (0.1 * rope->yarn.mscale * stretch + 1) /
+           (0.1 * rope->yarn.mscale_all_dim * stretch + 1);
 }
 
 float rope_table(const struct rope *rope, int max_seq_len, float *frequencies) {

@@ -61,13 +61,15 @@ void met_options_free(met_options *options) {
     free(options);
 }
 
-static bool load(met_model *model, const char *name, const met_options *options, struct error *err) {
+static bool load(met_model *model, const char *name, const met_options *options,
+                 struct error *err) {
     struct settings *settings = &model->settings;
     return (options ? settings_copy(settings, &options->settings, err)
                     : settings_init(settings, GROUPS, err)) &&
            settings_set(settings, OPT_MODEL, name, FROM_FLAG, err) &&
            settings_read_environment(settings, err) &&
-           service_open(&model->service, settings, true, err) && service_start(&model->service, err);
+           service_open(&model->service, settings, true, err) &&
+           service_start(&model->service, err);
 }
 
 met_model *met_load(const char *name, const met_options *options, met_error *error) {
@@ -75,7 +77,8 @@ met_model *met_load(const char *name, const met_options *options, met_error *err
     met_model *model = calloc(1, sizeof *model);
     if (model)
         pthread_mutex_init(&model->turn, NULL);
-    if (report(model ? load(model, name, options, &err) : error_memory(&err), &err, error) == MET_OK)
+    if (report(model ? load(model, name, options, &err) : error_memory(&err), &err, error) ==
+        MET_OK)
         return model;
     met_free(model);
     return NULL;
@@ -177,7 +180,8 @@ met_status met_generate(met_model *model, const met_message *messages, size_t co
 }
 
 met_status met_generate_raw(met_model *model, const char *text, const met_options *options,
-                            met_on_text *on_text, void *user, met_result *result, met_error *error) {
+                            met_on_text *on_text, void *user, met_result *result,
+                            met_error *error) {
     const struct call call = {model, model->cancellations, on_text, user, result};
     struct error err;
     struct request request = {0};

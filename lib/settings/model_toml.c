@@ -4,7 +4,8 @@
 #include "lib/settings/settings.h"
 
 static const struct option_spec *find_key(const char *key) {
-    for (const struct option_spec *option = option_table; option < option_table + OPTION_COUNT; option++) {
+    for (const struct option_spec *option = option_table; option < option_table + OPTION_COUNT;
+         option++) {
         char candidate[64];
         option_key(option, candidate);
         if (str_equal(candidate, key))
@@ -28,7 +29,8 @@ static bool apply_key(struct settings *settings, const char *section, const cJSO
 static bool apply_sections(struct settings *settings, const cJSON *root, struct error *err) {
     for (const cJSON *section = root->child; section; section = section->next) {
         const char *name = section->string;
-        if (!cJSON_IsObject(section) || !(str_equal(name, "behavior") || str_equal(name, "sampling")))
+        if (!cJSON_IsObject(section) ||
+            !(str_equal(name, "behavior") || str_equal(name, "sampling")))
             return error_fail(err, "'%s' is not a [behavior] or [sampling] section", name);
         for (const cJSON *member = section->child; member; member = member->next)
             if (!apply_key(settings, name, member, err))

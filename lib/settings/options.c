@@ -149,7 +149,8 @@ const char *option_group_title(enum option_group group) {
 
 enum option_id option_find(const char *name, unsigned groups) {
     enum option_id id = 0;
-    while (id < OPTION_COUNT && !(option_table[id].group & groups && str_equal(option_table[id].name, name)))
+    while (id < OPTION_COUNT &&
+           !(option_table[id].group & groups && str_equal(option_table[id].name, name)))
         id++;
     return id;
 }

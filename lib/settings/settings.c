@@ -57,7 +57,8 @@ bool settings_set(struct settings *settings, enum option_id id, const char *text
                   enum origin origin, struct error *err) {
     struct setting *old = &settings->of[id], fresh = {.origin = origin, .used = old->used};
     bool adds = option_table[id].type == TYPE_TEXTS && origin == old->origin;
-    bool ok = (!adds || append_all(&fresh, old, err)) && parse(&option_table[id], text, &fresh, err);
+    bool ok =
+        (!adds || append_all(&fresh, old, err)) && parse(&option_table[id], text, &fresh, err);
     if (ok && origin >= old->origin) {
         clear(old);
         *old = fresh;
@@ -90,7 +91,8 @@ bool settings_set_int(struct settings *settings, enum option_id id, int64_t valu
 bool settings_init(struct settings *settings, unsigned groups, struct error *err) {
     *settings = (struct settings){.groups = groups};
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
-        const char *fallback = option_table[id].type == TYPE_SWITCH ? "0" : option_table[id].fallback;
+        const char *fallback =
+            option_table[id].type == TYPE_SWITCH ? "0" : option_table[id].fallback;
         if (fallback && !settings_set(settings, id, fallback, FROM_DEFAULT, err))
             return false;
     }
@@ -116,7 +118,8 @@ void settings_release(struct settings *settings) {
 bool settings_read_environment(struct settings *settings, struct error *err) {
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct option_spec *option = &option_table[id];
-        const char *text = option->env && option->group & settings->groups ? getenv(option->env) : "";
+        const char *text =
+            option->env && option->group & settings->groups ? getenv(option->env) : "";
         if (!text || !*text)
             continue;
         if (!value_check(option, text, err))
@@ -157,7 +160,8 @@ double settings_number(struct settings *settings, enum option_id id) {
 bool settings_check_used(const struct settings *settings, const char *mode, struct error *err) {
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         if (settings->of[id].origin >= FROM_FLAG && !settings->of[id].used)
-            return error_usage(err, "--%s has no effect %s; leave it out", option_table[id].name, mode);
+            return error_usage(err, "--%s has no effect %s; leave it out", option_table[id].name,
+                               mode);
     return true;
 }
 
@@ -171,8 +175,8 @@ static cJSON *setting_to_json(const struct option_spec *option, const struct set
 }
 
 cJSON *settings_to_json(const struct settings *settings) {
-    static const char *const origins[] = {"default", "checkpoint", "MODEL.toml", "environment",
-                                          "flag", "request"};
+    static const char *const origins[] = {"default",     "checkpoint", "MODEL.toml",
+                                          "environment", "flag",       "request"};
     cJSON *all = cJSON_CreateObject();
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         if (!(option_table[id].group & settings->groups & ~GROUP_GENERAL))

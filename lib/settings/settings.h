@@ -10,7 +10,14 @@
 #include "lib/settings/options.h"
 
 /* In rising precedence. */
-enum origin { FROM_DEFAULT, FROM_CHECKPOINT, FROM_MODEL_TOML, FROM_ENVIRONMENT, FROM_FLAG, FROM_REQUEST };
+enum origin {
+    FROM_DEFAULT,
+    FROM_CHECKPOINT,
+    FROM_MODEL_TOML,
+    FROM_ENVIRONMENT,
+    FROM_FLAG,
+    FROM_REQUEST
+};
 
 struct setting {
     enum origin origin;

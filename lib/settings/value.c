@@ -62,8 +62,8 @@ static bool check_number(const struct option_spec *option, const char *text, str
 }
 
 static bool check_object(const char *text, struct error *err) {
-    cJSON *json = json_parse(text, strlen(text), MOST_JSON_VALUES, err);
-    bool ok = json && (cJSON_IsObject(json) || error_usage(err, "the value is no JSON object"));
+    cJSON *json = json_parse_object(text, strlen(text), MOST_JSON_VALUES, err);
+    bool ok = json;
     cJSON_Delete(json);
     if (!ok)
         err->kind = ERROR_USAGE;

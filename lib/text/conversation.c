@@ -69,7 +69,7 @@ static bool copy_members(cJSON *copy, const cJSON *message) {
         if (!cJSON_IsNull(member) && member != thinking &&
             !json_add(copy, member->string, json_borrow(member)))
             return false;
-    return !reasoning || json_set(copy, "reasoning_content", json_borrow(reasoning));
+    return !reasoning || json_replace(copy, "reasoning_content", json_borrow(reasoning));
 }
 
 static void trust_role(cJSON *message) {
@@ -119,7 +119,7 @@ static bool join_user_turns(cJSON *messages) {
         const cJSON *end = first->next;
         while (has_role(first, "user") && has_role(end, "user"))
             end = end->next;
-        if (end != first->next && !json_set(first, "content", join_contents(first, end)))
+        if (end != first->next && !json_replace(first, "content", join_contents(first, end)))
             return false;
         while (first->next != end)
             cJSON_Delete(cJSON_DetachItemViaPointer(messages, first->next));
@@ -136,10 +136,10 @@ static bool fill(cJSON *prepared, const cJSON *messages, enum late_system way, b
         if (!cJSON_AddItemToArray(prepared, copy) || !copy_members(copy, message))
             return false;
         if (way != LATE_SYSTEM_AS_IS && is_late_system(messages, message) &&
-            !json_set(copy, "role", cJSON_CreateString("user")))
+            !json_replace(copy, "role", cJSON_CreateString("user")))
             return false;
         if (probe && tag_of(messages, message, index++, tag) &&
-            !json_set(copy, "content", cJSON_CreateString(tag)))
+            !json_replace(copy, "content", cJSON_CreateString(tag)))
             return false;
         trust_role(copy);
     }

@@ -16,6 +16,15 @@ struct token_list {
     size_t count, capacity;
 };
 
+static inline bool token_list_add(struct token_list *list, const int32_t *ids, size_t count,
+                                  struct error *err) {
+    if (!array_reserve(list->ids, list->capacity, list->count + count))
+        return error_memory(err);
+    for (size_t i = 0; i < count; i++)
+        list->ids[list->count++] = ids[i];
+    return true;
+}
+
 /* Any step or option of the file that is not implemented is refused by name. */
 struct tokenizer *tokenizer_load(struct source *source, struct error *err);
 /* `text` is a tokenizer.json, known to be valid UTF-8. */

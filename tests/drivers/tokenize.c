@@ -17,11 +17,9 @@ enum { MAX_VALUES = 1 << 22 };
 
 static bool read_ids(const cJSON *ids, struct token_list *out, struct error *err) {
     const cJSON *id;
-    cJSON_ArrayForEach(id, ids) {
-        if (!array_reserve(out->ids, out->capacity, out->count + 1))
-            return error_memory(err);
-        out->ids[out->count++] = id->valueint;
-    }
+    cJSON_ArrayForEach(id, ids)
+        if (!token_list_add(out, &id->valueint, 1, err))
+            return false;
     return true;
 }
 

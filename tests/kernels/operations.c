@@ -28,7 +28,8 @@ static struct buffer rows_from(struct buffer buffer, int first) {
 
 static bool same_bits(const struct buffer *a, const struct buffer *b) {
     for (int row = 0; row < a->rows; row++)
-        if (memcmp((char *)buffer_row(a, row), (char *)buffer_row(b, row), a->width * sizeof(float)))
+        if (memcmp((char *)buffer_row(a, row), (char *)buffer_row(b, row),
+                   a->width * sizeof(float)))
             return false;
     return true;
 }
@@ -105,9 +106,10 @@ struct attention_case {
 
 static struct buffer run_attention(const struct attention_case *c, struct division d) {
     const int32_t *tables[2] = {c->pages[0], c->pages[1]};
-    struct attention attention = {
-        .cache = must(d.b->ops->cache_new(d.b, &c->shape)), .layer = 1, .window = c->window,
-        .scale = 0.7f};
+    struct attention attention = {.cache = must(d.b->ops->cache_new(d.b, &c->shape)),
+                                  .layer = 1,
+                                  .window = c->window,
+                                  .scale = 0.7f};
     struct buffer out = random_buffer(d.b, c->count, c->shape.heads * c->shape.head_dim, 0);
     for (int row = 0, rows; row < c->count; row += rows) {
         rows = min_int(d.most_rows, c->count - row);
@@ -117,6 +119,13 @@ static struct buffer run_attention(const struct attention_case *c, struct divisi
         d.b->ops->attend(d.b, &to, &qkv, &attention, &batch);
     }
     return out;
+}
+
+/* The nearest value that the format holds. */
+static float format_round(enum format format, float value) {
+    char code[sizeof value];
+    format_set(format, code, 0, value);
+    return format_get(format, code, 0);
 }
 
 static bool head_is_right(const struct attention_case *c, const struct buffer *out, int row,

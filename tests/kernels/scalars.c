@@ -13,7 +13,8 @@ static double value_of(unsigned code, int fraction_bits) {
 }
 
 /* Every finite code decodes exactly, and values between two round to the nearer, or the even. */
-static bool codec_is_exact(float (*decode)(uint16_t), uint16_t (*encode)(float), int fraction_bits) {
+static bool codec_is_exact(float (*decode)(uint16_t), uint16_t (*encode)(float),
+                           int fraction_bits) {
     unsigned largest = (0x7FFF >> fraction_bits << fraction_bits) - 1;
     for (unsigned sign = 0; sign <= 0x8000; sign += 0x8000)
         for (unsigned code = sign; code < sign + largest; code++) {

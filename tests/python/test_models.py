@@ -12,7 +12,12 @@ MODELS = [name for name, case in CASES.items() if not case.model]
 
 def logits(build, name, *flags):
     case = CASES[name]
-    command = [build / "tests/drivers/logits", "-q", "-m", build / "tests/tiny" / (case.model or name)]
+    command = [
+        build / "tests/drivers/logits",
+        "-q",
+        "-m",
+        build / "tests/tiny" / (case.model or name),
+    ]
     command += [*case.flags.split(), "--max-batch-size", "512", *flags]
     run = subprocess.run([*command, *map(str, checkpoint.tokens())], capture_output=True)
     if b"cannot run --cpu-tier" in run.stderr:

@@ -20,7 +20,7 @@ PROMPTS = [
     "Tell me a story about a fox and a lighthouse.",
     "List ten rivers in Europe and say where each one ends.",
     "How do I bake sourdough bread?",
-    "Explique en détail pourquoi les feuilles sont vertes.",
+    "Write a long story about Zoë, who runs a café in São Paulo.",
     "请详细介绍一下长城的历史。",
     "Describe the causes of the First World War.",
     "Write a formal letter asking for a day off.",

@@ -18,7 +18,9 @@ def met_gen(build, prompt, *flags):
 @pytest.mark.parametrize("cache", ["f32", "auto"])
 @pytest.mark.parametrize("record", RECORDS, ids=range(len(RECORDS)))
 def test_greedy_tokens(build, record, cache):
-    assert json.loads(met_gen(build, record["prompt"], "--dry-run"))["tokens"] == record["prompt_ids"]
+    assert (
+        json.loads(met_gen(build, record["prompt"], "--dry-run"))["tokens"] == record["prompt_ids"]
+    )
     flags = ["-t", "0", "-n", "64", "--json", "--kv-cache-dtype", cache]
     tokens = json.loads(met_gen(build, record["prompt"], *flags))["choices"][0]["token_ids"]
     for step, (ours, theirs) in enumerate(zip(tokens, record["answer"], strict=True)):

@@ -120,9 +120,11 @@ CASES = {
             ),
         )
     ),
-    "gemma3_text_old": Case(GEMMA_OLD),
+    "gemma3_text_old": Case(GEMMA_OLD, "BF16"),
     "gemma3": Case(
-        dict(model_type="gemma3", text_config=GEMMA_OLD, vision_config=SIGLIP, mm_tokens_per_image=4)
+        dict(
+            model_type="gemma3", text_config=GEMMA_OLD, vision_config=SIGLIP, mm_tokens_per_image=4
+        )
     ),
     "phi3": Case(config("phi3", sliding_window=50), "BF16"),
     "phi3_long": Case(
@@ -154,7 +156,11 @@ CASES["llama_plain"].equivalent = dict(rope_parameters=rope("yarn", **YARN))
 def fixed_table(divisors, magnitude):
     """Any table at all, spelled as LongRoPE."""
     return rope(
-        "longrope", short_factor=divisors, long_factor=divisors, attention_factor=magnitude, factor=2
+        "longrope",
+        short_factor=divisors,
+        long_factor=divisors,
+        attention_factor=magnitude,
+        factor=2,
     )
 
 

@@ -15,7 +15,11 @@ from tiny.cases import CASES, POSITIONS
 
 def auto_class(case):
     multimodal = "text_config" in case.config
-    return transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM
+    return (
+        transformers.AutoModelForImageTextToText
+        if multimodal
+        else transformers.AutoModelForCausalLM
+    )
 
 
 def record_tensors(name, case, folder):

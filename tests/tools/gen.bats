@@ -90,7 +90,7 @@ load helpers
     prints '[239,187,191,97,0,13,10,258,10]' met-gen --tokenize <text
     met-gen --tokenize <text | met-gen --detokenize >back
     cmp text back
-    prints '[]' met-gen --tokenize </dev/null
+    prints '[]' met-gen --tokenize --threads 1 </dev/null
     refuses 1 'element 2' met-gen --detokenize '[1, 261]'
     refuses 1 'no JSON array' met-gen --detokenize 5
 }

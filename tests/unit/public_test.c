@@ -70,7 +70,8 @@ static void a_cancelled_call_leaves_the_next_one_clean(void **state) {
     struct heard ways[] = {{.to_cancel = *state}, {.enough = 1}}, after = {0};
     met_result result;
     for (int i = 0; i < 2; i++) {
-        assert_int_equal(met_generate_raw(*state, ".", NULL, hear, &ways[i], &result, NULL), MET_OK);
+        assert_int_equal(met_generate_raw(*state, ".", NULL, hear, &ways[i], &result, NULL),
+                         MET_OK);
         assert_int_equal(result.finish, MET_FINISH_CANCELLED);
         assert_heard(&ways[i], "", ".");
         assert_int_equal(met_generate(*state, &hello, 1, NULL, hear, &after, NULL, NULL), MET_OK);

@@ -61,8 +61,9 @@ static int step(struct world *w) {
         struct row row = batch->rows[plan.step.outputs[i]];
         assert_int_equal(row.position, c->sequence.count - 1);
         for (int at = 0; at <= row.position; at++)
-            assert_int_equal(w->cache[batch->pages[row.sequence][at / PAGE_TOKENS]][at % PAGE_TOKENS],
-                             c->tokens[at]);
+            assert_int_equal(
+                w->cache[batch->pages[row.sequence][at / PAGE_TOKENS]][at % PAGE_TOKENS],
+                c->tokens[at]);
         c->tokens[c->sequence.count++] = ++w->next_token;
         if (c->sequence.count == c->goal) {
             leave(w, c);

@@ -8,8 +8,9 @@ void attention_bind(struct binding *binding, struct attention_weights *weights, 
                 &(struct linear_spec){"qkv", d->hidden, spec->qkv_bias,
                                       .parts = {{MODULE_Q, q}, {MODULE_K, kv}, {MODULE_V, kv}},
                                       .fused = MODULE_QKV});
-    bind_linear(binding, &weights->out, layer,
-                &(struct linear_spec){"out", q, spec->out_bias, .parts = {{MODULE_OUT, d->hidden}}});
+    bind_linear(
+        binding, &weights->out, layer,
+        &(struct linear_spec){"out", q, spec->out_bias, .parts = {{MODULE_OUT, d->hidden}}});
     if (spec->qk_norm) {
         bind_norm(binding, &weights->q_norm, layer, MODULE_Q_NORM, d->head_dim);
         bind_norm(binding, &weights->k_norm, layer, MODULE_K_NORM, d->head_dim);

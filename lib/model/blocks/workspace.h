@@ -8,10 +8,10 @@ struct workspace {
     const struct description *description;
     struct batch batch;
     struct kv_cache *cache;
-    struct buffer x;     /* [rows][hidden]: the residual stream */
-    struct buffer y;     /* [rows][hidden]: a block's input, then its output */
-    struct buffer qkv;   /* [rows][(heads + 2 kv_heads) head_dim] */
-    struct buffer mixed; /* [rows][heads head_dim] */
+    struct buffer x;                  /* [rows][hidden]: the residual stream */
+    struct buffer y;                  /* [rows][hidden]: a block's input, then its output */
+    struct buffer qkv;                /* [rows][(heads + 2 kv_heads) head_dim] */
+    struct buffer mixed;              /* [rows][heads head_dim] */
     struct buffer gate_up, gated;     /* [rows][2 ffn], [rows][ffn] */
     struct buffer angles[ROPE_SLOTS]; /* [rows][rotary dims] */
 };

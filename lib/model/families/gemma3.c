@@ -9,7 +9,8 @@ static void describe(const struct config *config, struct description *d) {
     d->norm_offset = 1;
     d->embedding_scale = (float)sqrt(d->hidden);
     layer.residual = RESIDUAL_NORM_ADD;
-    layer.attention.scale = (float)(1 / sqrt(config_positive(config, "query_pre_attn_scalar", 256)));
+    layer.attention.scale =
+        (float)(1 / sqrt(config_positive(config, "query_pre_attn_scalar", 256)));
     layer.attention.qkv_bias = config_bool(config, "attention_bias", false);
     layer.attention.out_bias = layer.attention.qkv_bias;
     layer.attention.qk_norm = true;
@@ -53,11 +54,11 @@ static const char defaults[] = JSON_TEXT({
     "rope_local_base_freq" : 1e4
 });
 
-#define GEMMA_NAMES                                             \
-    {                                                           \
-        [MODULE_MIXER_POST_NORM] = "post_attention_layernorm",  \
-        [MODULE_FFN_NORM] = "pre_feedforward_layernorm",        \
-        [MODULE_FFN_POST_NORM] = "post_feedforward_layernorm",  \
+#define GEMMA_NAMES                                            \
+    {                                                          \
+        [MODULE_MIXER_POST_NORM] = "post_attention_layernorm", \
+        [MODULE_FFN_NORM] = "pre_feedforward_layernorm",       \
+        [MODULE_FFN_POST_NORM] = "post_feedforward_layernorm", \
     }
 
 const struct family family_gemma3_text = {

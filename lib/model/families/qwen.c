@@ -1,11 +1,17 @@
 /* Qwen2 and 2.5, with biased queries, keys and values; Qwen3, with normed queries and keys. */
 #include "lib/model/families/families.h"
 
-#define QWEN_DEFAULTS(...)                                                                  \
-    JSON_TEXT({                                                                             \
-        __VA_ARGS__ "vocab_size" : 151936, "hidden_size" : 4096, "intermediate_size" : 22016, \
-        "num_hidden_layers" : 32, "num_attention_heads" : 32, "num_key_value_heads" : 32,   \
-        "max_position_embeddings" : 32768, "sliding_window" : 4096, "rope_theta" : 1e4      \
+#define QWEN_DEFAULTS(...)                 \
+    JSON_TEXT({                            \
+        __VA_ARGS__ "vocab_size" : 151936, \
+        "hidden_size" : 4096,              \
+        "intermediate_size" : 22016,       \
+        "num_hidden_layers" : 32,          \
+        "num_attention_heads" : 32,        \
+        "num_key_value_heads" : 32,        \
+        "max_position_embeddings" : 32768, \
+        "sliding_window" : 4096,           \
+        "rope_theta" : 1e4                 \
     })
 
 static void describe_qwen(const struct config *config, struct description *d,

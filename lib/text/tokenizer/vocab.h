@@ -54,12 +54,3 @@ static inline struct slice vocab_spelling(const struct vocab *vocab, int32_t id)
     return (struct slice){.text = buf_str(&vocab->spellings) + entry->offset,
                           .length = entry->length};
 }
-
-static inline bool token_list_add(struct token_list *list, const int32_t *ids, size_t count,
-                                  struct error *err) {
-    if (!array_reserve(list->ids, list->capacity, list->count + count))
-        return error_memory(err);
-    for (size_t i = 0; i < count; i++)
-        list->ids[list->count++] = ids[i];
-    return true;
-}

@@ -31,7 +31,7 @@ static inline simde__m512 emulated_cvtph_ps(__m256i x) {
 
 #undef _mm512_cvtps_ph
 #define _mm512_cvtph_ps emulated_cvtph_ps
-#define _mm512_cvtps_ph(x, mode)                                          \
+#define _mm512_cvtps_ph(x, mode)                                           \
     _mm256_set_m128i(_mm256_cvtps_ph((union halves_512){x}.half[1], mode), \
                      _mm256_cvtps_ph((union halves_512){x}.half[0], mode))
 #endif
