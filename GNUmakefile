@@ -9,8 +9,15 @@ MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= -O2 -g
 
-ifeq ($(MAKELEVEL)$(filter clean,$(MAKECMDGOALS)),0)
+# A shell may leave the tilde of PREFIX=~/.local for make to expand.
+override PREFIX := $(patsubst ~/%,$(HOME)/%,$(PREFIX))
+
+# Builds use all cores. Several goals, as in `make clean all`, go one after another.
+ifeq ($(MAKELEVEL),0)
 MAKEFLAGS += -j$(shell nproc)
+ifneq ($(word 2,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
 endif
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
@@ -90,7 +97,7 @@ $(DESCRIBE): $(call objects,cmd/describe.c) $(BUILD)/obj/libmet.a
 	$(call step,link) $(CC) $(ALL_LDFLAGS) $^ $(LIBS) -o $@
 $(BUILD)/obj/%.mdoc: $(DESCRIBE)
 	$(call step,gen) $< mdoc $* >$@
-$(BUILD)/share/man/man1/met-%.1: man/met-%.1 $(BUILD)/obj/met-%.mdoc
+$(TOOLS:%=$(BUILD)/share/man/man1/%.1): $(BUILD)/share/man/man1/%.1: man/%.1 $(BUILD)/obj/%.mdoc
 	$(call step,gen) sed '/^\.Sh OPTIONS$$/r $(word 2,$^)' $< >$@
 $(BUILD)/share/bash-completion/completions/met-%: $(DESCRIBE)
 	$(call step,gen) $< bash met-$* >$@
@@ -117,6 +124,7 @@ install: all
 	@for f in $(LINKS); do ln -sf libmet.so.$(VERSION) "$(ROOT)/$$f" || exit; done
 	@sed 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(VERSION)|' lib/public/met.pc.in | \
 		install -D -m 644 /dev/stdin "$(ROOT)/lib/pkgconfig/met.pc"
+	@[ -n "$(DESTDIR)" ] || [ "$$(id -u)" != 0 ] || ldconfig || true
 	@echo 'met is installed in $(ROOT)'
 
 uninstall:

@@ -29,13 +29,14 @@ static bool read_workload(struct workload *workload, const struct runner *runner
     const struct setting *news = settings_list(settings, OPT_NEW_LENGTHS);
     const struct setting *depths = settings_list(settings, OPT_DEPTHS);
     const struct setting *batches = settings_list(settings, OPT_BATCHES);
-    workload->count = prompts->count * news->count * depths->count * batches->count;
+    size_t combinations = prompts->count * news->count * depths->count * batches->count;
     workload->repeat = (int)settings_int(settings, OPT_REPEAT);
     workload->json = settings_on(settings, OPT_RESULTS_JSON);
-    if (workload->count > MOST_CASES)
+    if (combinations > MOST_CASES)
         return error_usage(err, "the lists give more than %d combinations", MOST_CASES);
-    for (size_t i = 0; i < workload->count; i++) {
-        struct speed_case *of = &workload->cases[i];
+    workload->count = 0;
+    for (size_t i = 0; i < combinations; i++) {
+        struct speed_case *of = &workload->cases[workload->count];
         size_t index = i;
         of->new_tokens = pick(news, &index);
         of->prompt_tokens = pick(prompts, &index);
@@ -43,8 +44,9 @@ static bool read_workload(struct workload *workload, const struct runner *runner
         of->batch = pick(batches, &index);
         if (!speed_check(runner, *of, err))
             return false;
+        workload->count += of->prompt_tokens || of->new_tokens;
     }
-    return true;
+    return workload->count || error_usage(err, "-p 0 with -n 0 leaves nothing to measure");
 }
 
 /* Prints each row of the table as it is measured, or adds each result to `*results`. */

@@ -11,7 +11,8 @@
 
 struct printer {
     bool json, show_reasoning;
-    bool reasoning_open; /* stderr's last line is unfinished */
+    bool limit_was_asked; /* by --max-tokens, so reaching it is no surprise */
+    bool reasoning_open;  /* stderr's last line is unfinished */
     bool failed;
     struct error *err;
 };
@@ -35,8 +36,8 @@ static bool print_text(const struct output_text *fresh, void *context) {
     return !printer->failed;
 }
 
-static void log_ending(const struct service *service, const struct prompt *prompt,
-                       const struct completion *completion) {
+static void log_ending(const struct service *service, const struct printer *printer,
+                       const struct prompt *prompt, const struct completion *completion) {
     size_t count = completion->tokens.count;
     if (completion->finish == FINISH_CONTEXT_FULL)
         log_warning("the answer is cut short: the context of %d tokens is full",
@@ -44,6 +45,8 @@ static void log_ending(const struct service *service, const struct prompt *promp
     else if (completion->finish == FINISH_MAX_TOKENS && !completion->text.answer.length &&
              completion->text.reasoning.length)
         log_warning("the model was still reasoning after %zu tokens; raise --max-tokens", count);
+    else if (completion->finish == FINISH_MAX_TOKENS && !printer->limit_was_asked)
+        log_warning("the answer is cut short by the model's own limit; raise --max-tokens");
     log_debug("%zu prompt tokens in %.3f s, then %zu more in %.3f s", prompt->tokens.count,
               completion->first_token_seconds, count - 1,
               completion->seconds - completion->first_token_seconds);
@@ -63,7 +66,7 @@ static bool print_answer(struct service *service, const struct request *request,
     else if (ok)
         ok = cli_write("\n", 1, err);
     if (ok)
-        log_ending(service, prompt, &completion);
+        log_ending(service, printer, prompt, &completion);
     runner_report(&service->runner);
     completion_release(&completion);
     return ok;
@@ -105,6 +108,7 @@ static bool answer(struct settings *settings, char *const *operands, struct erro
     struct printer printer = {
         .json = settings_on(settings, OPT_RESPONSE_JSON),
         .show_reasoning = chat && settings_on(settings, OPT_SHOW_REASONING),
+        .limit_was_asked = settings_given(settings, OPT_MAX_TOKENS),
         .err = err,
     };
     bool ok = read_request(&request, settings, operands, err) &&

@@ -115,6 +115,7 @@ struct ops {
     /* Ends a step: a row in host memory, the caller's to change until the next operation. */
     float *(*read_row)(struct backend *b, const struct buffer *buffer, int row);
 
-    /* Measures what the device can read and compute at best. It takes about a second. */
-    bool (*measure)(struct backend *b, struct ceilings *ceilings);
+    /* Measures what the device can read and compute at best. It takes about a second, and up to
+     * `most_bytes` of memory. */
+    bool (*measure)(struct backend *b, uint64_t most_bytes, struct ceilings *ceilings);
 };

@@ -4,8 +4,8 @@
 
 #include "kernels/cpu/backend.h"
 
-/* The buffer is larger than any last-level cache. */
-enum { PIECE_BYTES = 8 << 20, PIECES = 128, CACHE_LINE = 64, RUNS = 3, MOST_STREAMS = 8 };
+/* Where memory allows, the buffer is larger than any last-level cache. */
+enum { PIECE_BYTES = 8 << 20, MOST_PIECES = 128, CACHE_LINE = 64, RUNS = 3, MOST_STREAMS = 8 };
 enum { SPINS_PER_THREAD = 16, MULTIPLY_ADDS_PER_SPIN = 1 << 27 };
 
 struct probe {
@@ -50,18 +50,20 @@ static double seconds_of(struct cpu *cpu, int count, pool_task *task, struct pro
     return (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) * 1e-9;
 }
 
-bool cpu_measure(struct backend *b, struct ceilings *ceilings) {
+bool cpu_measure(struct backend *b, uint64_t most_bytes, struct ceilings *ceilings) {
     struct cpu *cpu = cpu_of(b);
     struct memory memory = {0};
-    const size_t size = (size_t)PIECES * PIECE_BYTES;
+    const int pieces =
+        most_bytes / PIECE_BYTES < MOST_PIECES ? (int)(most_bytes / PIECE_BYTES) + 1 : MOST_PIECES;
+    const size_t size = (size_t)pieces * PIECE_BYTES;
     struct probe probe = {.tier = cpu->tier, .bytes = memory_take(&memory, size)};
     if (!probe.bytes)
         return false;
-    pool_run(cpu->pool, PIECES, touch_pieces, &probe);
+    pool_run(cpu->pool, pieces, touch_pieces, &probe);
     *ceilings = (struct ceilings){0};
     for (int run = 0; run < RUNS; run++) {
         for (probe.streams = 1; probe.streams <= MOST_STREAMS; probe.streams *= 2) {
-            double rate = (double)size / seconds_of(cpu, PIECES, read_pieces, &probe);
+            double rate = (double)size / seconds_of(cpu, pieces, read_pieces, &probe);
             ceilings->bytes_per_s = fmax(ceilings->bytes_per_s, rate);
         }
         probe.multiply_adds = 0;

@@ -66,11 +66,10 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
 
 /* Each tile is a function of its own, which leaves the compiler all registers for its loop. Shapes
  * that do not fit the tier's registers are never called, and compile to nothing. */
-#define TILE_WIDTHS(X, format, rows) X(format, rows, 1) X(format, rows, 2) X(format, rows, 4)
-#define TILE_SHAPES(X, format)                                                    \
-    TILE_WIDTHS(X, format, 1)                                                     \
-    TILE_WIDTHS(X, format, 2) TILE_WIDTHS(X, format, 3) TILE_WIDTHS(X, format, 4) \
-        TILE_WIDTHS(X, format, 5) TILE_WIDTHS(X, format, 6)
+#define WIDTHS(X, format, rows) X(format, rows, 1) X(format, rows, 2) X(format, rows, 4)
+#define SHORT_TILES(X, format) WIDTHS(X, format, 1) WIDTHS(X, format, 2) WIDTHS(X, format, 3)
+#define TALL_TILES(X, format) WIDTHS(X, format, 4) WIDTHS(X, format, 5) WIDTHS(X, format, 6)
+#define TILE_SHAPES(X, format) SHORT_TILES(X, format) TALL_TILES(X, format)
 #define ALL_TILES(X) TILE_SHAPES(X, F32) TILE_SHAPES(X, F16) TILE_SHAPES(X, BF16)
 #define DEFINE_TILE(format, rows, panels)                                                        \
     static void tile_##format##_##rows##x##panels(const struct product *job, int row, int panel, \

@@ -42,6 +42,10 @@ static const struct {
     {"begin_suppress_tokens", -1},
     {"forced_bos_token_id", -1},
     {"forced_eos_token_id", -1},
+    {"encoder_repetition_penalty", 1},
+    {"num_return_sequences", 1},
+    {"dola_layers", -1},
+    {"exponential_decay_length_penalty", -1},
 };
 
 static bool check_implemented(const cJSON *json, struct error *err) {

@@ -2,8 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-
-#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 cJSON *tokens_to_json(const struct token_list *tokens) {

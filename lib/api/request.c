@@ -19,11 +19,16 @@ bool request_add_message(struct request *request, const char *role, const char *
     return request->messages || error_memory(err);
 }
 
-/* As in transformers, a model that states no temperature is greedy. But asking for a filter is
- * asking to sample: it would do nothing otherwise. */
+static bool user_chose(struct settings *settings, enum option_id id, double neutral) {
+    double value = settings_number(settings, id);
+    return settings->of[id].origin > FROM_CHECKPOINT && value > 0 && value != neutral;
+}
+
+/* As in transformers, a model that states no temperature is greedy. But a user who asks for a
+ * filter is asking to sample: it would do nothing otherwise. */
 static bool default_temperature(struct settings *settings, struct error *err) {
-    bool filtered = settings_given(settings, OPT_TOP_K) || settings_given(settings, OPT_TOP_P) ||
-                    settings_given(settings, OPT_MIN_P);
+    bool filtered = user_chose(settings, OPT_TOP_K, 0) || user_chose(settings, OPT_TOP_P, 1) ||
+                    user_chose(settings, OPT_MIN_P, 0);
     return settings_set_int(settings, OPT_TEMPERATURE, filtered, FROM_DEFAULT, err);
 }
 

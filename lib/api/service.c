@@ -16,11 +16,16 @@ static bool open_chat(struct service *service, struct settings *settings, struct
     tokenizer_reserve_markers(service->tokenizer, chat_template_source(service->chat));
     const char *eos = chat_template_special_token(service->chat, "eos_token");
     int32_t id = eos ? tokenizer_find(service->tokenizer, eos) : -1;
-    return id < 0 || token_list_add(&service->end_tokens, &id, 1, err);
+    const struct token_list *ends = &service->end_tokens;
+    return token_list_add(&service->chat_end_tokens, ends->ids, ends->count, err) &&
+           (id < 0 || token_list_add(&service->chat_end_tokens, &id, 1, err));
 }
 
 bool service_open(struct service *service, struct settings *settings, bool for_chat,
                   struct error *err) {
+    /* Requests take turns here, so the cache need hold only one context. */
+    if (!settings_set_int(settings, OPT_MAX_BATCH_SIZE, 1, FROM_DEFAULT, err))
+        return false;
     service->source = runner_open_source(settings, err);
     cJSON *config = service->source ? runner_read_config(service->source, err) : NULL;
     bool ok = config && runner_plan(&service->runner, config, service->source, settings, err) &&
@@ -30,16 +35,17 @@ bool service_open(struct service *service, struct settings *settings, bool for_c
     return service->tokenizer && (!for_chat || open_chat(service, settings, err));
 }
 
-/* A variable whose name is nowhere in the template cannot take effect. */
+/* A variable that the template never reads cannot take effect. */
 static bool check_vars_used(const struct chat_template *chat, const cJSON *vars,
                             struct error *err) {
     const cJSON *variable;
     cJSON_ArrayForEach(variable, vars) {
-        if (!strstr(chat_template_source(chat), variable->string))
-            return error_usage(err,
-                               "this chat template has no variable '%s'; leave out "
-                               "--disable-thinking or the key of --default-chat-template-kwargs",
-                               variable->string);
+        if (!chat_template_reads(chat, variable->string))
+            return error_usage(
+                err,
+                "this chat template has no variable '%s'; leave out the "
+                "--disable-thinking, --default-chat-template-kwargs or MODEL.toml key that sets it",
+                variable->string);
     }
     return true;
 }
@@ -104,7 +110,8 @@ static bool run_to_end(struct engine *engine, struct generation *g, text_listene
             return false;
     }
     if (g->finish == FINISH_BAD_LOGITS)
-        return error_fail(err, "the model's logits are not finite; its weights may be damaged");
+        return error_fail(err, "the model's logits are not finite; its weights are damaged, or a "
+                               "RoPE setting is extreme");
     completion->finish = g->finish;
     return token_list_add(&completion->tokens, g->sequence.tokens + g->prompt_count,
                           g->sequence.count - g->prompt_count, err);
@@ -117,7 +124,7 @@ bool service_complete(struct service *service, const struct request *request,
         .prompt = &prompt->tokens,
         .max_tokens = request->max_tokens,
         .sampling = request->sampling,
-        .end_tokens = &service->end_tokens,
+        .end_tokens = request->messages ? &service->chat_end_tokens : &service->end_tokens,
         .tokenizer = service->tokenizer,
         .rules = {.prompt = request->messages ? &prompt->text : NULL,
                   .stops = request->stops,
@@ -133,6 +140,7 @@ void service_release(struct service *service) {
     engine_free(service->engine);
     runner_release(&service->runner);
     free(service->end_tokens.ids);
+    free(service->chat_end_tokens.ids);
     chat_template_free(service->chat);
     tokenizer_free(service->tokenizer);
     source_close(service->source);

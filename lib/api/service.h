@@ -10,7 +10,7 @@ struct service {
     struct source *source;
     struct tokenizer *tokenizer;
     struct chat_template *chat; /* NULL if the model has none, or none was asked for */
-    struct token_list end_tokens;
+    struct token_list end_tokens, chat_end_tokens;
     struct runner runner;
     struct engine *engine;
 };

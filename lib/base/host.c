@@ -39,7 +39,8 @@ static double cores_in(const char *folder) {
 }
 
 static double memory_in(const char *folder) {
-    return read_limit(folder, "memory.max", "");
+    double used = read_limit(folder, "memory.stat", "anon ");
+    return read_limit(folder, "memory.max", "") - (isinf(used) ? 0 : used);
 }
 
 /* The tightest limit of this process's cgroup (version 2) and of those above it. */
@@ -83,15 +84,20 @@ int host_usable_cores(void) {
     return (int)fmax(fmin(cores_in_affinity(), fmin(quota, cgroup_limit(cores_in))), 1);
 }
 
+/* What a resource limit leaves, given the line of /proc/self/status that counts against it. */
+static double room_under(int resource, const char *label) {
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) || limit.rlim_cur == RLIM_INFINITY)
+        return INFINITY;
+    double used = read_limit("/proc/self", "status", label) * 1024;
+    return (double)limit.rlim_cur - used - ADDRESS_SPACE_SLACK;
+}
+
 uint64_t host_available_memory(void) {
     double bytes = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     bytes = fmin(bytes, read_limit("/proc", "meminfo", "MemAvailable:") * 1024);
     bytes = fmin(bytes, read_limit("/sys/fs/cgroup/memory", "memory.limit_in_bytes", ""));
     bytes = fmin(bytes, cgroup_limit(memory_in));
-    struct rlimit limit;
-    if (!getrlimit(RLIMIT_AS, &limit) && limit.rlim_cur != RLIM_INFINITY) {
-        double mapped = read_limit("/proc/self", "status", "VmSize:") * 1024;
-        bytes = fmin(bytes, (double)limit.rlim_cur - mapped - ADDRESS_SPACE_SLACK);
-    }
+    bytes = fmin(bytes, fmin(room_under(RLIMIT_AS, "VmSize:"), room_under(RLIMIT_DATA, "VmData:")));
     return (uint64_t)fmax(bytes, 0);
 }

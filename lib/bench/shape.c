@@ -38,7 +38,7 @@ static cJSON *read_among(const glob_t *files, const char *name, struct error *er
 }
 
 cJSON *shape_read(const char *name, struct error *err) {
-    if (str_ends_with(name, ".json"))
+    if (strchr(name, '/') || str_ends_with(name, ".json"))
         return read_config(name, err);
     char program[PATH_MAX];
     if (!realpath("/proc/self/exe", program)) {

@@ -3,6 +3,6 @@
 
 #include "lib/base/json.h"
 
-/* `name` is a file in share/met/shapes, beside the running program's folder, or a path that ends
- * in ".json". The caller frees the result. */
+/* `name` is a file in share/met/shapes, beside the running program's folder, or a path that has
+ * a slash or ends in ".json". The caller frees the result. */
 cJSON *shape_read(const char *name, struct error *err);

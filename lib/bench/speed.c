@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "lib/base/host.h"
 #include "lib/base/progress.h"
 #include "lib/base/util.h"
 #include "lib/model/profile.h"
@@ -26,8 +27,6 @@ static int length_of(struct speed_case of) {
 
 bool speed_check(const struct runner *runner, struct speed_case of, struct error *err) {
     const struct engine_limits *limits = &runner->limits;
-    if (!of.prompt_tokens && !of.new_tokens)
-        return error_usage(err, "-p 0 with -n 0 leaves nothing to measure");
     if (of.batch > limits->scheduler.sequences)
         return error_usage(err, "--batch %d is above --max-batch-size %d", of.batch,
                            limits->scheduler.sequences);
@@ -154,7 +153,7 @@ static struct speed_figure time_phase(struct speed_bench *bench, struct speed_ca
 /* Raises the ceilings to what the device does now. */
 static bool raise_ceilings(struct backend *b, struct ceilings *ceilings, struct error *err) {
     struct ceilings now;
-    if (!b->ops->measure(b, &now))
+    if (!b->ops->measure(b, host_available_memory() / 2, &now))
         return error_memory(err);
     ceilings->bytes_per_s = MAX(ceilings->bytes_per_s, now.bytes_per_s);
     ceilings->multiply_adds_per_s = MAX(ceilings->multiply_adds_per_s, now.multiply_adds_per_s);

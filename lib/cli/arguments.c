@@ -54,8 +54,11 @@ static bool read_flags(const struct tool *tool, poptContext context, struct sett
         if (!ok)
             return false;
     }
-    return code == -1 || error_usage(err, "'%s': %s; see '%s --help'", poptBadOption(context, 0),
-                                     poptStrerror(code), tool->name);
+    return code == -1 ||
+           error_usage(
+               err,
+               "'%s': %s; see '%s --help', or put -- before an operand that begins with a dash",
+               poptBadOption(context, 0), poptStrerror(code), tool->name);
 }
 
 static char **copy_operands(poptContext context, int most, struct error *err) {

@@ -14,10 +14,11 @@ static bool plan_pages(struct runner *runner, struct settings *settings, uint64_
     const struct memory_plan *memory = &runner->memory;
     uint64_t fixed = memory->weights + memory->activations;
     if (fixed + page_bytes > memory->available)
-        return error_fail(err,
-                          "the model needs %.0f MiB of memory, but %.0f MiB are available; use a "
-                          "smaller model, or free some",
-                          (double)(fixed + page_bytes) / MIB, (double)memory->available / MIB);
+        return error_fail(err, "the model needs %.0f MiB of memory, but %.0f MiB are available; %s",
+                          (double)(fixed + page_bytes) / MIB, (double)memory->available / MIB,
+                          memory->weights < memory->available
+                              ? "lower --max-prefill-tokens"
+                              : "use a smaller model, or free some");
     double spare = (double)(memory->available - fixed);
     double asked = (double)settings_int(settings, OPT_KV_CACHE_MB) * MIB;
     if (asked > spare)

@@ -38,10 +38,11 @@ bool engine_check_prompt(const struct token_list *prompt, int vocab, int max_seq
     if (!prompt->count)
         return error_fail(err, "the prompt has no tokens");
     if (prompt->count >= (size_t)max_seq_len)
-        return error_fail(err,
-                          "the prompt has %zu tokens, but the context holds %d, the answer "
-                          "included; shorten it, or raise --max-seq-len",
-                          prompt->count, max_seq_len);
+        return error_fail(
+            err,
+            "the prompt has %zu tokens, but the context holds %d, the answer "
+            "included; shorten it, or enlarge the context (--max-seq-len, --rope-scale)",
+            prompt->count, max_seq_len);
     for (size_t i = 0; i < prompt->count; i++)
         if (prompt->ids[i] < 0 || prompt->ids[i] >= vocab)
             return error_fail(err, "the prompt holds token %d, but the model has only %d tokens",

@@ -74,7 +74,7 @@ bool runner_plan(struct runner *runner, const cJSON *config, struct source *sour
         return false;
     runner->model = model_new(config, settings, err);
     return runner->model && (!source || open_weights(runner, source, settings, err)) &&
-           binding_check(&runner->model->binding, runner->tensors, err) &&
+           model_bind(runner->model, runner->tensors, err) &&
            budget_plan(runner, host_available_memory(), settings, err);
 }
 

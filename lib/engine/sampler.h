@@ -10,8 +10,8 @@ struct sampling {
     float top_p, min_p;
     int top_k; /* 0 or less: all */
     float repetition_penalty, presence_penalty, frequency_penalty;
-    uint64_t seed;
     int choice; /* which of a request's answers this is */
+    uint64_t seed;
 };
 
 #define SAMPLING_GREEDY ((struct sampling){.top_p = 1, .repetition_penalty = 1})

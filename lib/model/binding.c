@@ -7,15 +7,32 @@
 
 #include "lib/base/util.h"
 
-void binding_name(const struct binding *binding, int layer, enum module module, const char *suffix,
-                  char name[128]) {
-    const struct family *family = binding->description->family;
-    const char *prefix = family->prefix ? family->prefix : "";
-    const char *own = family_module_name(family, module);
+static void binding_name(const struct binding *binding, int layer, enum module module,
+                         const char *suffix, char name[128]) {
+    const char *prefix = module == MODULE_HEAD ? binding->layout.head : binding->layout.trunk;
+    const char *own = family_module_name(binding->description->family, module);
     if (layer == NO_LAYER)
         snprintf(name, 128, "%s%s.%s", prefix, own, suffix);
     else
-        snprintf(name, 128, "%smodel.layers.%d.%s.%s", prefix, layer, own, suffix);
+        snprintf(name, 128, "%slayers.%d.%s.%s", prefix, layer, own, suffix);
+}
+
+const struct tensor *binding_find(const struct binding *binding, const struct tensor_set *tensors,
+                                  enum module module) {
+    char name[128];
+    binding_name(binding, NO_LAYER, module, "weight", name);
+    return tensors ? tensors_find(tensors, name) : NULL;
+}
+
+void binding_init(struct binding *binding, const struct description *description,
+                  const struct tensor_set *tensors) {
+    const struct layout *layouts = description->family->layouts;
+    *binding = (struct binding){.description = description, .layout = {"model.", ""}};
+    for (size_t i = 0; i < COUNT_OF(description->family->layouts) && layouts[i].trunk; i++) {
+        binding->layout = layouts[i];
+        if (binding_find(binding, tensors, MODULE_EMBEDDING))
+            break;
+    }
 }
 
 static void add_bond(struct binding *binding, int layer, enum module module, const char *suffix,

@@ -28,9 +28,10 @@ struct bond {
     enum format format;
 };
 
-/* Zeroed, with a description, it is ready. A failed allocation is reported by the later steps. */
+/* A failed allocation is reported by binding_check. A zeroed binding is safe to release. */
 struct binding {
     const struct description *description;
+    struct layout layout;
     struct bond *bonds;
     size_t count, capacity;
     bool out_of_memory;
@@ -50,13 +51,17 @@ struct linear_spec {
     enum module fused; /* with several parts: the module that holds all, if the family has it */
 };
 
+/* Starts an empty list, in whichever of the family's layouts `tensors` use. They may be NULL. */
+void binding_init(struct binding *binding, const struct description *description,
+                  const struct tensor_set *tensors);
+/* The weight of a module outside the layers, or NULL. */
+const struct tensor *binding_find(const struct binding *binding, const struct tensor_set *tensors,
+                                  enum module module);
+
 void bind_linear(struct binding *binding, struct linear *linear, int layer,
                  const struct linear_spec *spec);
 void bind_norm(struct binding *binding, struct buffer *weight, int layer, enum module module,
                int width);
-/* Writes the name of a module's tensor, such as its "weight". */
-void binding_name(const struct binding *binding, int layer, enum module module, const char *suffix,
-                  char name[128]);
 
 /* Checks each tensor's presence, type and shape, refuses any left over, and sets the formats. With
  * no `tensors`, all weights are to be random BF16. */

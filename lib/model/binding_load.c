@@ -39,18 +39,20 @@ static void consume(const struct load_piece *piece, const void *data, void *back
 
 static bool load_tensors(struct binding *binding, const struct tensor_set *tensors,
                          struct backend *b, const struct load_options *options, struct error *err) {
-    struct load_piece *pieces = NULL;
-    size_t count = 0, capacity = 0;
-    bool ok = true;
-    for (struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++) {
+    struct bond *end = binding->bonds + binding->count;
+    size_t count = 0;
+    for (const struct bond *bond = binding->bonds; bond < end; bond++)
+        count += CEIL_DIV(bond->count, outputs_per_piece(bond));
+    struct load_piece *pieces = calloc(count + 1, sizeof *pieces), *next = pieces;
+    if (!pieces)
+        return error_memory(err);
+    for (struct bond *bond = binding->bonds; bond < end; bond++) {
         size_t unit = bytes_per_output(bond);
-        int step = outputs_per_piece(bond);
-        ok = ok && array_reserve(pieces, capacity, count + CEIL_DIV(bond->count, step));
-        for (int first = 0; ok && first < bond->count; first += step)
-            pieces[count++] = (struct load_piece){bond->tensor, first * unit,
-                                                  MIN(step, bond->count - first) * unit, bond};
+        for (int first = 0, step = outputs_per_piece(bond); first < bond->count; first += step)
+            *next++ = (struct load_piece){bond->tensor, first * unit,
+                                          MIN(step, bond->count - first) * unit, bond};
     }
-    ok = ok ? loader_run(tensors, pieces, count, options, consume, b, err) : error_memory(err);
+    bool ok = loader_run(tensors, pieces, count, options, consume, b, err);
     free(pieces);
     return ok;
 }

@@ -27,15 +27,20 @@ enum module {
     MODULE_COUNT
 };
 
+/* What stands before the names of the head and of all other modules. */
+struct layout {
+    const char *trunk, *head;
+};
+
 struct family {
     const char *model_type;
     const char *nested;   /* the key under which a multimodal config holds the text model's */
     const char *defaults; /* a JSON object: transformers' values for absent keys */
     void (*describe)(const struct config *config, struct description *description);
 
-    const char *prefix;              /* before every tensor name */
+    struct layout layouts[2];        /* in the order tried; with none, Llama's */
     const char *names[MODULE_COUNT]; /* those that differ from Llama's */
-    const char *unused[3];           /* prefixes of tensors that text does not need */
+    const char *unused[4];           /* prefixes of tensors that text does not need */
 };
 
 /* Finds the family of a parsed config.json and fills the zeroed `description`. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "lib/base/log.h"
 #include "lib/base/util.h"
 
 static void bind_norms(struct binding *binding, struct block_norms *norms, int layer,
@@ -21,7 +22,6 @@ static void bind_table(struct binding *binding, struct linear *table, enum modul
 static void bind_weights(struct model *model) {
     const struct description *d = &model->description;
     struct binding *binding = &model->binding;
-    binding->description = d;
     bind_table(binding, &model->embedding, MODULE_EMBEDDING);
     for (int i = 0; i < d->layer_count; i++) {
         struct layer *layer = &model->layers[i];
@@ -53,8 +53,31 @@ struct model *model_new(const cJSON *config, struct settings *settings, struct e
         model_free(model);
         return NULL;
     }
-    bind_weights(model);
     return model;
+}
+
+/* A tied checkpoint may hold its head twice. If the two differ, it was trained untied, and
+ * transformers then goes by the weights and not by the config. */
+static bool check_tie(struct model *model, const struct tensor_set *tensors, struct error *err) {
+    const struct tensor *head = binding_find(&model->binding, tensors, MODULE_HEAD);
+    const struct tensor *embedding = binding_find(&model->binding, tensors, MODULE_EMBEDDING);
+    bool *tied = &model->description.tied_head;
+    if (!*tied || !head || !embedding)
+        return true;
+    if (!tensors_compare(tensors, head, embedding, tied, err))
+        return false;
+    if (!*tied)
+        log_warning("config.json ties '%s' to the embedding, but they differ; using both",
+                    head->name);
+    return true;
+}
+
+bool model_bind(struct model *model, const struct tensor_set *tensors, struct error *err) {
+    binding_init(&model->binding, &model->description, tensors);
+    if (!check_tie(model, tensors, err))
+        return false;
+    bind_weights(model);
+    return binding_check(&model->binding, tensors, err);
 }
 
 void model_free(struct model *model) {

@@ -23,9 +23,10 @@ struct model {
     struct binding binding;
 };
 
-/* Describes the model of a parsed config.json, with the RoPE overrides in `settings`, and states
- * its weights in `binding`, which is then to be checked and loaded. */
+/* Describes the model of a parsed config.json, with the RoPE overrides in `settings`. */
 struct model *model_new(const cJSON *config, struct settings *settings, struct error *err);
+/* Checks `tensors`, or with NULL plans random weights. `binding` is then ready to be loaded. */
+bool model_bind(struct model *model, const struct tensor_set *tensors, struct error *err);
 /* The weights' memory belongs to the back end that they were loaded into. */
 void model_free(struct model *model);
 

@@ -20,6 +20,7 @@ struct rope {
     } llama3;
     struct {
         double beta_fast, beta_slow, mscale, mscale_all_dim, mix;
+        double gain; /* multiplies a magnitude that follows from the factor, as in vLLM */
         bool truncate;
     } yarn;
     struct {

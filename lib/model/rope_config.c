@@ -13,7 +13,8 @@ static const char *const own_keys[ROPE_KINDS] = {
     [ROPE_PLAIN] = "",
     [ROPE_LINEAR] = " factor ",
     [ROPE_LLAMA3] = " factor low_freq_factor high_freq_factor ",
-    [ROPE_YARN] = " factor attention_factor beta_fast beta_slow mscale mscale_all_dim truncate ",
+    [ROPE_YARN] =
+        " factor attention_factor attn_factor beta_fast beta_slow mscale mscale_all_dim truncate ",
     [ROPE_LONGROPE] = " factor attention_factor short_factor long_factor ",
 };
 
@@ -75,6 +76,7 @@ static void read_scaling(struct rope *rope, const struct config *block, int cont
     rope->yarn.mscale = read_optional(block, "mscale", 0);
     rope->yarn.mscale_all_dim = read_optional(block, "mscale_all_dim", 0);
     rope->yarn.truncate = config_bool(block, "truncate", true);
+    rope->yarn.gain = config_positive(block, "attn_factor", 1);
     rope->yarn.mix = 1;
     if (rope->kind == ROPE_LLAMA3) {
         rope->llama3.low = config_positive(block, "low_freq_factor", CONFIG_REQUIRED);

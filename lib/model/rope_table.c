@@ -50,8 +50,8 @@ static double magnitude(const struct rope *rope) {
     if (rope->kind != ROPE_YARN)
         return 1;
     if (!rope->yarn.mscale || !rope->yarn.mscale_all_dim)
-        return 0.1 * stretch + 1;
-    return (0.1 * rope->yarn.mscale * stretch + 1) /
+        return rope->yarn.gain * (0.1 * stretch + 1);
+    return rope->yarn.gain * (0.1 * rope->yarn.mscale * stretch + 1) /
            (0.1 * rope->yarn.mscale_all_dim * stretch + 1);
 }
 

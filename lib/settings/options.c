@@ -95,7 +95,7 @@ const struct option_spec option_table[OPTION_COUNT] = {
         .derived = "the model's, lowered to fit memory",
         .help = "The context: prompt and output tokens together. A longer prompt is an error."},
     [OPT_MAX_BATCH_SIZE] = {"max-batch-size", GROUP_ENGINE, TYPE_INT, "N", "64",
-        .min = 1, .max = 4096, .help = "Sequences in one step. Further ones wait."},
+        .min = 1, .max = 4096, .help = "Sequences in one step. A single prompt needs, and gets, just one."},
     [OPT_MAX_PREFILL_TOKENS] = {"max-prefill-tokens", GROUP_ENGINE, TYPE_INT, "N", "512",
         .min = 1, .max = 1 << 16,
         .help = "Prompt tokens in one step. Any number gives the same bits."},

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "lib/base/file.h"
 #include "lib/base/map.h"
 #include "lib/base/util.h"
 #include "lib/store/safetensors.h"
@@ -170,4 +171,26 @@ const struct tensor *tensors_all(const struct tensor_set *set) {
 const struct tensor *tensors_find(const struct tensor_set *set, const char *name) {
     size_t index = map_get(&set->by_name, name, strlen(name));
     return index == MAP_ABSENT ? NULL : &set->list.items[index];
+}
+
+static bool read_part(const struct tensor_set *set, const struct tensor *tensor, uint64_t offset,
+                      char *bytes, size_t length, struct error *err) {
+    const struct shard *shard = &set->shards[tensor->shard];
+    offset += shard->extent.offset + tensor->offset;
+    return file_read_at(shard->extent.fd, bytes, length, offset) ||
+           error_errno(err, "cannot read '%s'", shard->label);
+}
+
+bool tensors_compare(const struct tensor_set *set, const struct tensor *a, const struct tensor *b,
+                     bool *equal, struct error *err) {
+    char parts[2][64 << 10];
+    *equal = a->bytes == b->bytes && str_equal(a->dtype, b->dtype);
+    for (uint64_t at = 0; *equal && at < a->bytes; at += sizeof parts[0]) {
+        size_t length = MIN(a->bytes - at, sizeof parts[0]);
+        if (!read_part(set, a, at, parts[0], length, err) ||
+            !read_part(set, b, at, parts[1], length, err))
+            return false;
+        *equal = !memcmp(parts[0], parts[1], length);
+    }
+    return true;
 }

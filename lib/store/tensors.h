@@ -34,3 +34,7 @@ size_t tensors_count(const struct tensor_set *set);
 const struct tensor *tensors_all(const struct tensor_set *set);
 /* An element of that array, or NULL. */
 const struct tensor *tensors_find(const struct tensor_set *set, const char *name);
+
+/* Whether two tensors have the same type and bytes. It reads until they differ. */
+bool tensors_compare(const struct tensor_set *set, const struct tensor *a, const struct tensor *b,
+                     bool *equal, struct error *err);

@@ -171,6 +171,13 @@ const char *chat_template_source(const struct chat_template *chat) {
     return buf_str(&chat->source);
 }
 
+bool chat_template_reads(const struct chat_template *chat, const char *variable) {
+    for (int purpose = 0; purpose < PURPOSES; purpose++)
+        if (chat->templates[purpose] && jinja_reads(chat->templates[purpose], variable))
+            return true;
+    return false;
+}
+
 const char *chat_template_special_token(const struct chat_template *chat, const char *name) {
     return cJSON_GetStringValue(json_get(chat->special_tokens, name));
 }
@@ -183,7 +190,7 @@ static bool check_input(const struct chat_input *input, struct error *err) {
         return error_fail(err, "the chat template's kwargs must be an object");
     for (size_t i = 0; i < COUNT_OF(reserved); i++)
         if (cJSON_GetObjectItemCaseSensitive(input->kwargs, reserved[i]))
-            return error_fail(err, "the chat template's kwargs cannot set '%s'", reserved[i]);
+            return error_usage(err, "the chat template's kwargs cannot set '%s'", reserved[i]);
     return conversation_check(input->messages, err);
 }
 

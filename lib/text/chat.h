@@ -24,6 +24,7 @@ void chat_template_free(struct chat_template *chat);
 
 /* The Jinja text, for tokenizer_reserve_markers. */
 const char *chat_template_source(const struct chat_template *chat);
+bool chat_template_reads(const struct chat_template *chat, const char *variable);
 /* The text of a special token such as "eos_token", or NULL. */
 const char *chat_template_special_token(const struct chat_template *chat, const char *name);
 

@@ -110,6 +110,7 @@ END
     retensor 't["lm_head.weight"] = t["model.embed_tokens.weight"]
 t["model.layers.0.self_attn.rotary_emb.inv_freq"] = (np.ones(16), "F32")'
     prints "$want" met-gen -n 20 hi
+    [[ $stderr != *warning* ]]
 }
 
 @test "weights that hold NaN give an error, not text" {
@@ -126,4 +127,28 @@ t["model.layers.0.self_attn.rotary_emb.inv_freq"] = (np.ones(16), "F32")'
     jq '.num_hidden_layers = 1000 | .intermediate_size = 1000000' \
         "$ROOT/share/shapes/qwen3-8b.json" >huge.json
     refuses 1 'needs * MiB of memory' met-bench speed --shape huge.json
+}
+
+@test "a head that differs from the embedding is used, whatever the config says" {
+    copy_of llama '.tie_word_embeddings = true'
+    prints "$(met-gen -m "$TINY/llama" -n 20 hi)" met-gen -n 20 hi
+    [[ $stderr == *'warning: '*lm_head*differ* ]]
+}
+
+@test "multimodal Gemma loads under either of its layouts" {
+    copy_of gemma3
+    retensor 't = checkpoint.case_tensors("gemma3", cases.CASES["gemma3"])
+t = {"model." + k.replace("language_model.model.", "language_model."): v for k, v in t.items()}'
+    prints "$(met-gen -m "$TINY/gemma3" -n 20 hi)" met-gen -n 20 hi
+}
+
+@test "YaRN's attn_factor scales its magnitude, and a theta that is replaced is reported" {
+    copy_of qwen3 '.rope_parameters.attention_factor = 3 * (1 + 0.1 * (4 | log))'
+    want=$(met-gen -n 40 -t 1 --seed 1 hi)
+    [[ $want != "$(met-gen -m "$TINY/qwen3" -n 40 -t 1 --seed 1 hi)" ]]
+    copy_of qwen3 '.rope_parameters.attn_factor = 3'
+    prints "$want" met-gen -n 40 -t 1 --seed 1 hi
+    copy_of qwen3 '.rope_parameters.rope_theta = 5 | .rope_scaling = {type: "linear", factor: 2}'
+    run -0 met-gen --dry-run hi
+    [[ $output == *'theta is 10000, not 5'* ]]
 }

@@ -1,5 +1,6 @@
 #!/usr/bin/env bats
 # Help, manuals, completions and installation.
+# shellcheck disable=SC2016
 load helpers
 
 flags_in() {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
 # Where settings come from, and that each is applied or refused.
-# shellcheck disable=SC2154
+# shellcheck disable=SC2154,SC2030,SC2031
 load helpers
 
 @test "a flag beats MODEL.toml, which beats the checkpoint, which beats the default" {
@@ -104,4 +104,19 @@ END
 @test "threads follow the affinity mask" {
     taskset -c "$(taskset -cp $$ | grep -oE '[0-9]+$')" met-gen --dry-run hi >out
     prints 1 jq .settings.threads.value out
+}
+
+@test "only a filter that the user chose, and that filters, turns sampling on" {
+    copy_of scripted
+    echo '{"top_k": 50, "max_new_tokens": 6}' >model/generation_config.json
+    for flag in --top-p=1 --top-k=0 --top-k=-1 --min-p=0; do
+        prints 0 plan .settings.temperature.value "$flag" hi
+    done
+    prints 1 plan .settings.temperature.value --top-p 0.9 hi
+    prints Ye met-gen hi
+    [[ $stderr == *"cut short by the model's own limit"* ]]
+}
+
+@test "a template variable that is never read is refused" {
+    refuses 2 "no variable 'think'" met-gen --default-chat-template-kwargs '{"think": false}' hi
 }

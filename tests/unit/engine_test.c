@@ -71,6 +71,7 @@ static void alone_batched_and_preempted_give_the_same_bits(void **state) {
     struct error err;
     assert_succeeds(settings_init(&settings, ~0U, &err) &&
                         settings_set(&settings, OPT_MODEL, tiny_model(*state), FROM_FLAG, &err) &&
+                        settings_set(&settings, OPT_MAX_BATCH_SIZE, "16", FROM_FLAG, &err) &&
                         service_open(&service, &settings, false, &err) &&
                         service_start(&service, &err),
                     err);

@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "lib/base/log.h"
 #include "lib/base/util.h"
 #include "lib/model/families/families.h"
 
@@ -54,6 +55,12 @@ struct rope_source standard_rope(const struct config *config, const struct descr
 void describe_layers(const struct config *config, struct description *d, struct layer_spec layer,
                      struct rope_source rope) {
     rope_read(&d->ropes[ROPE_GLOBAL], config, &rope);
+    const cJSON *replaced = json_get(config_get(config, "rope_parameters"), "rope_theta");
+    if (replaced && replaced->valuedouble != d->ropes[ROPE_GLOBAL].theta)
+        log_warning(
+            "config.json: 'rope_scaling' replaces 'rope_parameters', so theta is %g, not %g; "
+            "keep only one of them",
+            d->ropes[ROPE_GLOBAL].theta, replaced->valuedouble);
     for (int i = 0; i < d->layer_count; i++)
         d->layers[i] = layer;
 }

@@ -74,7 +74,8 @@ const struct family family_gemma3 = {
     .nested = "text_config",
     .defaults = defaults,
     .describe = describe,
-    .prefix = "language_model.",
+    .layouts = {{"language_model.model.", "language_model."}, {"model.language_model.", ""}},
     .names = GEMMA_NAMES,
-    .unused = {"vision_tower.", "multi_modal_projector."},
+    .unused = {"vision_tower.", "multi_modal_projector.", "model.vision_tower.",
+               "model.multi_modal_projector."},
 };

@@ -24,8 +24,8 @@ const struct family family_llama = {
     .describe = describe_llama,
     .names =
         {
-            [MODULE_EMBEDDING] = "model.embed_tokens",
-            [MODULE_FINAL_NORM] = "model.norm",
+            [MODULE_EMBEDDING] = "embed_tokens",
+            [MODULE_FINAL_NORM] = "norm",
             [MODULE_HEAD] = "lm_head",
             [MODULE_MIXER_NORM] = "input_layernorm",
             [MODULE_Q] = "self_attn.q_proj",

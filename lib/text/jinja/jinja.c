@@ -75,3 +75,18 @@ bool jinja_render(const struct jinja_template *template, const cJSON *variables,
         prompt_text_release(out);
     return ok;
 }
+
+static bool reads(const struct node *list, const char *name) {
+    for (const struct node *node = list; node; node = node->next) {
+        if (node->kind == NODE_NAME && text_is(node->name, name))
+            return true;
+        for (size_t i = 0; i < COUNT_OF(node->parts); i++)
+            if (reads(node->parts[i], name))
+                return true;
+    }
+    return false;
+}
+
+bool jinja_reads(const struct jinja_template *template, const char *name) {
+    return reads(template->root, name);
+}

@@ -27,6 +27,9 @@ struct jinja_template;
 struct jinja_template *jinja_compile(const char *source, size_t length, struct error *err);
 void jinja_free(struct jinja_template *template);
 
+/* Whether any expression of the template reads a variable of this name. */
+bool jinja_reads(const struct jinja_template *template, const char *name);
+
 /* Fills the empty `out`. `variables` is an object, or NULL; `now` is for strftime_now. Safe from
  * any number of threads, each with 2 MiB of stack to spare. */
 bool jinja_render(const struct jinja_template *template, const cJSON *variables, time_t now,
