@@ -34,7 +34,6 @@ static bool read_workload(struct workload *workload, const struct runner *runner
     workload->json = settings_on(settings, OPT_RESULTS_JSON);
     if (combinations > MOST_CASES)
         return error_usage(err, "the lists give more than %d combinations", MOST_CASES);
-    workload->count = 0;
     for (size_t i = 0; i < combinations; i++) {
         struct speed_case *of = &workload->cases[workload->count];
         size_t index = i;
@@ -74,7 +73,7 @@ static bool run_cases(struct runner *runner, const struct workload *workload, cJ
 }
 
 static bool measure(struct runner *runner, struct settings *settings, struct error *err) {
-    struct workload workload;
+    struct workload workload = {0};
     bool dry_run = settings_on(settings, OPT_DRY_RUN);
     if (!read_workload(&workload, runner, settings, err) ||
         !settings_check_used(settings, "with --shape", err))

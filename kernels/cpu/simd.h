@@ -8,11 +8,15 @@
 #include "kernels/elementary.h"
 
 #define INLINE static inline __attribute__((always_inline))
+
 #ifdef __clang__
-#define UNROLL _Pragma("unroll")
+#define UNROLL_PRAGMA _Pragma("unroll")
 #else
-#define UNROLL _Pragma("GCC unroll 24")
+#define UNROLL_PRAGMA _Pragma("GCC unroll 24")
 #endif
+
+/* A loop from 0 up to a constant, unrolled whole so that arrays of vectors become registers. */
+#define UNROLL(i, count) UNROLL_PRAGMA for (int(i) = 0; (i) < (count); (i)++)
 
 typedef float vec __attribute__((vector_size(WIDTH * 4)));
 typedef uint32_t uvec __attribute__((vector_size(WIDTH * 4)));
@@ -77,6 +81,7 @@ INLINE vec vec_exp(vec x) {
     vec n = shifted - EXP_ROUNDER;
     vec r = vec_fma(n, vec_splat(-EXP_LN2_LOW), vec_fma(n, vec_splat(-EXP_LN2_HIGH), x));
     vec sum = vec_splat(exp_series[0]);
-    UNROLL for (int i = 1; i < EXP_TERMS; i++) sum = vec_fma(sum, r, vec_splat(exp_series[i]));
+    UNROLL(i, EXP_TERMS - 1)
+        sum = vec_fma(sum, r, vec_splat(exp_series[i + 1]));
     return (vec)((uvec)(sum * (vec)(((uvec)shifted & ~negligible) << 23)) & ~negligible);
 }

@@ -17,7 +17,7 @@ INLINE void tile_step(tile_sums sums, enum format format, int rows, int panels, 
                       size_t in_stride, const char *line, size_t line_gap) {
     const int columns = panels * PARTS;
     vec x[TILE_ROWS], weights[TILE_PANELS * PARTS];
-    UNROLL for (int i = 0; i < rows * columns; i++) {
+    UNROLL(i, rows * columns) {
         int r = rows < columns ? i % rows : i / columns,
             c = rows < columns ? i / rows : i % columns;
         if (c == 0)
@@ -39,7 +39,8 @@ INLINE void tile_walk(tile_sums sums, enum format format, int rows, int panels,
         const ptrdiff_t ahead = strip->ahead;
         const float *end = in + strip->depth;
         do {
-            UNROLL for (int p = 0; p < panels; p++) __builtin_prefetch(line + p * gap + ahead);
+            UNROLL(p, panels)
+                __builtin_prefetch(line + p * gap + ahead);
             tile_step(sums, format, rows, panels, in, in_stride, line, gap);
             line += step;
         } while (++in < end);
@@ -55,12 +56,12 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
                      struct tile tile) {
     tile_sums sums = {0};
     if (job->resume)
-        UNROLL for (int i = 0; i < rows * panels * PARTS; i++) sums[i % rows][i / rows] =
-            vec_load(tile_output(job, tile, i % rows, i / rows));
+        UNROLL(i, rows * panels * PARTS)
+            sums[i % rows][i / rows] = vec_load(tile_output(job, tile, i % rows, i / rows));
     tile_walk(sums, format, rows, panels, job, tile);
     __asm__("" : "+r"(job)); /* so that no output address is held across the loop */
     const struct product place = {.out = job->out, .out_stride = job->out_stride};
-    UNROLL for (int i = 0; i < rows * panels * PARTS; i++)
+    UNROLL(i, rows * panels * PARTS)
         vec_store(tile_output(&place, tile, i % rows, i / rows), sums[i % rows][i / rows]);
 }
 

@@ -6,8 +6,9 @@
 
 static void norm(float *out, const float *in, const float *weight, int count, float eps) {
     vec squares[PARTS] = {0};
-    for (int i = 0; i < count;)
-        UNROLL for (int j = 0; j < PARTS; j++, i += WIDTH) {
+    for (int line = 0; line < count; line += LANES)
+        UNROLL(j, PARTS) {
+            int i = line + j * WIDTH;
             vec x = vec_load_upto(in + i, count - i);
             squares[j] = vec_fma(x, x, squares[j]);
         }
@@ -68,13 +69,18 @@ static void narrow(void *out, const float *in, int count, enum format format) {
 
 static float largest(const float *scores, int lines) {
     vec peaks[PARTS];
-    UNROLL for (int j = 0; j < PARTS; j++) peaks[j] = vec_splat(-INFINITY);
+    UNROLL(j, PARTS)
+        peaks[j] = vec_splat(-INFINITY);
     for (int line = 0; line < lines; line++)
-        UNROLL for (int j = 0; j < PARTS; j++, scores += WIDTH) peaks[j] =
-            vec_max(vec_load(scores), peaks[j]);
-    UNROLL for (int j = 1; j < PARTS; j++) peaks[0] = vec_max(peaks[j], peaks[0]);
+        UNROLL(j, PARTS) {
+            peaks[j] = vec_max(vec_load(scores), peaks[j]);
+            scores += WIDTH;
+        }
+    UNROLL(j, PARTS - 1)
+        peaks[0] = vec_max(peaks[j + 1], peaks[0]);
     float peak = -INFINITY;
-    UNROLL for (int i = 0; i < WIDTH; i++) peak = peaks[0][i] > peak ? peaks[0][i] : peak;
+    UNROLL(i, WIDTH)
+        peak = peaks[0][i] > peak ? peaks[0][i] : peak;
     return peak;
 }
 
@@ -82,10 +88,11 @@ static void soften(float *scores, int lines, float scale, struct partial *partia
     float peak = largest(scores, lines);
     vec sums[PARTS] = {0};
     for (int line = 0; line < lines; line++)
-        UNROLL for (int j = 0; j < PARTS; j++, scores += WIDTH) {
+        UNROLL(j, PARTS) {
             vec weights = vec_exp((vec_load(scores) - peak) * scale);
             vec_store(scores, weights);
             sums[j] += weights;
+            scores += WIDTH;
         }
     partial->peak = peak;
     partial->sum = line_sum(sums);
@@ -106,11 +113,13 @@ static double spin(double count) {
     enum { CHAINS = TILE_LINES * PARTS };
     vec sums[CHAINS], total = {0};
     long rounds = (long)(count / (CHAINS * WIDTH));
-    UNROLL for (int i = 0; i < CHAINS; i++) sums[i] = vec_splat((float)(rounds + i));
+    UNROLL(i, CHAINS)
+        sums[i] = vec_splat((float)(rounds + i));
     for (long round = 0; round < rounds; round++)
-        UNROLL for (int i = 0; i < CHAINS; i++) sums[i] =
-            vec_fma(sums[i], vec_splat(0.5f), vec_splat(1));
-    UNROLL for (int i = 0; i < CHAINS; i++) total += sums[i];
+        UNROLL(i, CHAINS)
+            sums[i] = vec_fma(sums[i], vec_splat(0.5f), vec_splat(1));
+    UNROLL(i, CHAINS)
+        total += sums[i];
     __asm__ volatile("" : : "m"(total));
     return (double)rounds * CHAINS * WIDTH;
 }
