@@ -65,7 +65,7 @@ step = $(if $(V),,@echo '  $(1) $@';) mkdir -p $(@D);
 
 # Changes only when the flags do, which rebuilds everything.
 $(BUILD)/obj/flags: FORCE
-	@pkg-config --exists $(PACKAGES) || { echo 'met needs development packages that are missing;' \
+	@[ -z "$(PACKAGES)" ] || pkg-config --exists $(PACKAGES) || { echo 'met needs development packages that are missing;' \
 		'scripts/install-packages lists and installs them' >&2; exit 1; }
 	@mkdir -p $(@D); echo '$(subst ','\'',$(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(ALL_LDFLAGS))' >$@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@

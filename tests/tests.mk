@@ -56,12 +56,14 @@ check:
 	@$(MAKE) test-programs $(BUILD)/tests/tiny/made
 	@$(RUN_TESTS) $(UNIT_TESTS) $(KERNEL_CHECK) tests/tools tests/python
 
+# Sanitizers make GCC warn falsely, so warnings are no errors here.
 check-asan:
-	@MET_TEST_SANITIZED=1 $(MAKE) BUILD=$(BUILD)/asan CFLAGS='-O1 -g' SANITIZE='$(ASAN)' check
+	@MET_TEST_SANITIZED=1 $(MAKE) BUILD=$(BUILD)/asan CFLAGS='-O1 -g' SANITIZE='$(ASAN)' WERROR= check
 
 check-neon:
 	@scripts/install-packages build arm
-	@$(MAKE) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc LDFLAGS=-static $(BUILD)/arm/tests/kernels/check
+	@$(MAKE) BUILD=$(BUILD)/arm CC=aarch64-linux-gnu-gcc LDFLAGS=-static PACKAGES= \
+		$(BUILD)/arm/tests/kernels/check
 	@MET_TEST_WRAPPER=qemu-aarch64 $(RUN_TESTS) $(BUILD)/arm/tests/kernels/check
 
 # llama.cpp's published vocabularies and chat templates, as data; nothing in it is built.
