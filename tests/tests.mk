@@ -84,10 +84,11 @@ oracle: $(VENV)/has-oracle
 	PYTHONPATH=tests $(PYTHON) -m tiny.record
 	$(PYTHON) tests/real/record_greedy.py
 
+# No parser needs the vector tiers, which clang takes minutes to instrument.
 fuzz:
 	@scripts/install-packages build check fuzz
 	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CXX=clang++ CFLAGS='-O1 -g -D__SANITIZE_ADDRESS__' \
-		SANITIZE='$(ASAN) -fsanitize=fuzzer-no-link' fuzzers
+		SANITIZE='$(ASAN) -fsanitize=fuzzer-no-link' TIERS_$(ARCH)= EMULATED_$(ARCH)= fuzzers
 	@for fuzzer in $(notdir $(call programs_in,fuzz)); do mkdir -p $(BUILD)/fuzz/corpus/$$fuzzer; \
 		$(BUILD)/fuzz/tests/fuzz/$$fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
 			-artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/corpus/$$fuzzer || exit; done

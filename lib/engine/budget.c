@@ -50,8 +50,10 @@ static bool plan_context(struct runner *runner, struct settings *settings, struc
     runner->limits.max_seq_len = asked ? asked : MIN(context, cached);
     if (!asked && cached < context)
         log_info("the context is lowered from %d to %d tokens to fit memory", context, cached);
+    bool as_stated =
+        cached >= context && settings_first_given(settings, GROUP_ROPE) == OPTION_COUNT;
     return settings_set_int(settings, OPT_MAX_SEQ_LEN, MAX(runner->limits.max_seq_len, 2),
-                            cached < context ? FROM_DEFAULT : FROM_CHECKPOINT, err);
+                            as_stated ? FROM_CHECKPOINT : FROM_DEFAULT, err);
 }
 
 bool budget_plan(struct runner *runner, uint64_t available, struct settings *settings,

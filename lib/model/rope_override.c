@@ -71,11 +71,10 @@ static void tune_yarn(struct rope *rope, struct settings *settings) {
 }
 
 static bool refuse_all(const struct settings *settings, struct error *err) {
-    for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        if (option_table[id].group == GROUP_ROPE && settings_given(settings, id))
-            return error_usage(err, "--%s reaches no layer of this model; leave it out",
-                               option_table[id].name);
-    return true;
+    enum option_id id = settings_first_given(settings, GROUP_ROPE);
+    return id == OPTION_COUNT ||
+           error_usage(err, "--%s reaches no layer of this model; leave it out",
+                       option_table[id].name);
 }
 
 bool rope_override(struct rope *rope, int *context, struct settings *settings, struct error *err) {

@@ -157,6 +157,13 @@ double settings_number(struct settings *settings, enum option_id id) {
     return text ? value_number(text, NULL) : 0;
 }
 
+enum option_id settings_first_given(const struct settings *settings, enum option_group group) {
+    enum option_id id = 0;
+    while (id < OPTION_COUNT && !(option_table[id].group == group && settings_given(settings, id)))
+        id++;
+    return id;
+}
+
 bool settings_check_used(const struct settings *settings, const char *mode, struct error *err) {
     for (enum option_id id = 0; id < OPTION_COUNT; id++)
         if (settings->of[id].origin >= FROM_FLAG && !settings->of[id].used)

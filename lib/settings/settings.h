@@ -64,6 +64,9 @@ static inline bool settings_given(const struct settings *settings, enum option_i
     return settings->of[id].origin != FROM_DEFAULT;
 }
 
+/* The first option of `group` that is given, or OPTION_COUNT. */
+enum option_id settings_first_given(const struct settings *settings, enum option_group group);
+
 /* `mode` ends the message "--FLAG has no effect ...", as in "with --raw". */
 bool settings_check_used(const struct settings *settings, const char *mode, struct error *err);
 
