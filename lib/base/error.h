@@ -13,6 +13,7 @@ enum error_kind {
     ERROR_NONE = 0,
     ERROR_FAILED = 1, /* a bad checkpoint, download or input */
     ERROR_USAGE = 2,  /* wrong usage or a refused combination */
+    ERROR_MISSED = 3, /* ran to the end, but lines failed or a gate was missed */
 };
 
 struct error {
@@ -23,6 +24,7 @@ struct error {
 /* Each of these is an expression whose value is false: `return error_fail(err, ...)`. */
 #define error_fail(err, ...) error_false(error_set(err, ERROR_FAILED, 0, __VA_ARGS__))
 #define error_usage(err, ...) error_false(error_set(err, ERROR_USAGE, 0, __VA_ARGS__))
+#define error_missed(err, ...) error_false(error_set(err, ERROR_MISSED, 0, __VA_ARGS__))
 /* Appends ": " and the text of errno. */
 #define error_errno(err, ...) error_false(error_set(err, ERROR_FAILED, errno, __VA_ARGS__))
 #define error_memory(err) error_fail(err, "out of memory")

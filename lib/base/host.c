@@ -101,3 +101,11 @@ uint64_t host_available_memory(void) {
     bytes = fmin(bytes, fmin(room_under(RLIMIT_AS, "VmSize:"), room_under(RLIMIT_DATA, "VmData:")));
     return (uint64_t)fmax(bytes, 0);
 }
+
+int host_allow_files(void) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (!setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}))
+        limit.rlim_cur = limit.rlim_max;
+    return (int)MIN(limit.rlim_cur, INT32_MAX);
+}

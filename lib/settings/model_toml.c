@@ -3,15 +3,17 @@
 #include "lib/base/util.h"
 #include "lib/settings/settings.h"
 
+/* Of the options with one name, the one that a model's file may set counts. */
 static const struct option_spec *find_key(const char *key) {
+    const struct option_spec *found = NULL;
     for (const struct option_spec *option = option_table; option < option_table + OPTION_COUNT;
          option++) {
         char candidate[64];
         option_key(option, candidate);
-        if (str_equal(candidate, key))
-            return option;
+        if (str_equal(candidate, key) && (!found || option->toml_section))
+            found = option;
     }
-    return NULL;
+    return found;
 }
 
 static bool apply_key(struct settings *settings, const char *section, const cJSON *member,

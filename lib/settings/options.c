@@ -22,6 +22,56 @@ const struct option_spec option_table[OPTION_COUNT] = {
         .help = "Print the token ids of the text as it is, as a JSON array."},
     [OPT_DETOKENIZE] = {"detokenize", GROUP_GEN, TYPE_SWITCH,
         .help = "Print the text of a JSON array of token ids."},
+    [OPT_SERVER] = {"server", GROUP_GEN, TYPE_TEXT, "URL", .env = "MET_SERVER",
+        .help = "Send the work to this running met-serve, and load nothing. The address may also "
+                "be unix:PATH."},
+
+    [OPT_LINES] = {"lines", GROUP_BATCH, TYPE_SWITCH,
+        .help = "Answer each line of stdin with one line."},
+    [OPT_LINE_TEMPLATE] = {"template", GROUP_BATCH, TYPE_TEXT, "JINJA",
+        .help = "Make each line's prompt from this text, in which {{ line }} is the line."},
+    [OPT_BATCH_FILE] = {"batch", GROUP_BATCH, TYPE_PATH, "FILE",
+        .help = "Answer a file of JSON requests, one to a line. The file - is stdin."},
+    [OPT_OUTPUT] = {"output", GROUP_BATCH, TYPE_PATH, "OUT", .letter = 'o', .derived = "stdout",
+        .help = "Write the results to this file, which grows line by line."},
+    [OPT_FORCE] = {"force", GROUP_BATCH, TYPE_SWITCH, .help = "Replace an existing OUT."},
+    [OPT_RESUME] = {"resume", GROUP_BATCH, TYPE_SWITCH,
+        .help = "Keep the results that OUT holds, and run only the other requests."},
+    [OPT_RETRY_FAILED] = {"retry-failed", GROUP_BATCH, TYPE_SWITCH,
+        .help = "On resuming, run the failed requests again too."},
+    [OPT_IN_FLIGHT] = {"concurrency", GROUP_BATCH, TYPE_INT, "N", .min = 1, .max = 8192,
+        .derived = "twice the batch size, or 64 with a server",
+        .help = "Requests under way at once. Any number gives the same results."},
+
+    [OPT_BIND] = {"bind", GROUP_SERVE, TYPE_TEXT, "ADDRESS", "127.0.0.1", .alias = "host",
+        .help = "Listen on this address, host name or unix:PATH."},
+    [OPT_PORT] = {"port", GROUP_SERVE, TYPE_INT, "N", "8888", .max = 65535,
+        .help = "Listen on this port. 0 takes a free one, which the log names."},
+    [OPT_CORS_ORIGIN] = {"cors-origin", GROUP_SERVE, TYPE_TEXTS, "ORIGIN", "*",
+        .help = "Let web pages of this origin read the answers. May be repeated."},
+    [OPT_REQUIRE_AUTH] = {"require-auth", GROUP_SERVE, TYPE_SWITCH,
+        .help = "Refuse to start without a token. Giving a token turns authentication on."},
+    [OPT_AUTH_TOKENS_FILE] = {"auth-tokens-file", GROUP_SERVE, TYPE_PATH, "FILE",
+        .help = "Accept the tokens in this file: one to a line, with # comments."},
+    [OPT_AUTH_TOKEN] = {"auth-token", GROUP_SERVE, TYPE_TEXT, "TOKEN", .env = "MET_API_KEY",
+        .secret = true, .help = "Accept this token. Other users can see a command line."},
+    [OPT_WARMUP_PROMPT] = {"warmup-prompt", GROUP_SERVE, TYPE_PATH, "FILE",
+        .help = "Put this text, or this .json request, in the prefix cache before serving."},
+    [OPT_MAX_NUM_SEQS] = {"max-num-seqs", GROUP_SERVE, TYPE_INT, "N", "1024", .min = 1,
+        .max = 1 << 20, .help = "Choices that may run or wait at once. Further requests get 429."},
+    [OPT_MAX_CONNECTIONS] = {"max-connections", GROUP_SERVE, TYPE_INT, "N", "4096", .min = 1,
+        .max = 1 << 20, .help = "Connections that may be open at once. Further ones get 503."},
+    [OPT_REQUEST_TIMEOUT] = {"request-timeout", GROUP_SERVE, TYPE_NUMBER, "SECONDS", "300",
+        .max = 1e9, .help = "End an answer after this long, unless its request has a timeout. "
+                            "0 never does."},
+    [OPT_HEADER_TIMEOUT] = {"header-timeout", GROUP_SERVE, TYPE_NUMBER, "SECONDS", "10",
+        .max = 1e9, .above_min = true, .help = "The time that a request's headers may take."},
+    [OPT_BODY_TIMEOUT] = {"body-timeout", GROUP_SERVE, TYPE_NUMBER, "SECONDS", "30",
+        .max = 1e9, .above_min = true,
+        .help = "The time that a body may take in either direction, plus a second per 64 KiB."},
+
+    [OPT_SERVED_NAME] = {"served-model-name", GROUP_API, TYPE_TEXT, "NAME", .derived = "MODEL",
+        .help = "The model's name in requests and responses."},
 
     [OPT_SHAPE] = {"shape", GROUP_BENCH, TYPE_PATH, "NAME",
         .help = "Time random weights of this shape: qwen3-0.6b, qwen3-8b, llama-3.1-8b, or the "
@@ -38,6 +88,9 @@ const struct option_spec option_table[OPTION_COUNT] = {
         .help = "Timed runs per result. The median is reported."},
     [OPT_RESULTS_JSON] = {"json", GROUP_BENCH, TYPE_SWITCH,
         .help = "Print the settings and results as JSON."},
+
+    [OPT_API_KEY] = {"api-key", GROUP_CLIENT, TYPE_TEXT, "TOKEN", .env = "MET_API_KEY",
+        .secret = true, .help = "Send the server this bearer token."},
 
     [OPT_MODEL] = {"model", GROUP_MODEL, TYPE_PATH, "MODEL", .letter = 'm', .env = "MET_MODEL",
         .help = "A checkpoint directory, a hub id (org/name[@revision]), a tar archive, or - for "
@@ -107,6 +160,11 @@ const struct option_spec option_table[OPTION_COUNT] = {
     [OPT_PROFILE] = {"profile", GROUP_ENGINE, TYPE_SWITCH,
         .help = "Print time, GB/s and FLOP/s per operation on stderr."},
 
+    [OPT_NO_PREFIX_CACHING] = {"no-prefix-caching", GROUP_PREFIX, TYPE_SWITCH,
+        .help = "Share no cached prompt between requests. Answers are the same either way."},
+    [OPT_PREFIX_CACHING] = {"enable-prefix-caching", GROUP_PREFIX, TYPE_SWITCH,
+        .help = "Compute what prompts begin with in common just once. This is the default."},
+
     [OPT_ROPE_SCALING] = {"rope-scaling", GROUP_ROPE, TYPE_CHOICE, "none|linear|yarn",
         .derived = CHECKPOINT, .help = "How rotary positions are stretched."},
     [OPT_ROPE_SCALE] = {"rope-scale", GROUP_ROPE, TYPE_NUMBER, "F", POSITIVE, .derived = CHECKPOINT,
@@ -141,10 +199,35 @@ const struct option_spec option_table[OPTION_COUNT] = {
 /* clang-format on */
 
 const char *option_group_title(enum option_group group) {
-    static const char *const titles[] = {"Input and output", "Workload", "Model",
-                                         "Sampling",         "Chat",     "Engine",
-                                         "RoPE overrides",   "General"};
-    return titles[__builtin_ctz(group)];
+    switch (group) {
+    case GROUP_GEN:
+        return "Input and output";
+    case GROUP_BATCH:
+        return "Many requests";
+    case GROUP_SERVE:
+        return "Serving";
+    case GROUP_API:
+        return "API";
+    case GROUP_BENCH:
+        return "Workload";
+    case GROUP_CLIENT:
+        return "Reaching a server";
+    case GROUP_MODEL:
+        return "Model";
+    case GROUP_SAMPLING:
+        return "Sampling";
+    case GROUP_CHAT:
+        return "Chat";
+    case GROUP_ENGINE:
+        return "Engine";
+    case GROUP_PREFIX:
+        return "Prefix cache";
+    case GROUP_ROPE:
+        return "RoPE overrides";
+    case GROUP_GENERAL:
+        break;
+    }
+    return "General";
 }
 
 enum option_id option_find(const char *name, unsigned groups) {

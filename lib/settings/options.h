@@ -12,6 +12,31 @@ enum option_id {
     OPT_RESPONSE_JSON,
     OPT_TOKENIZE,
     OPT_DETOKENIZE,
+    OPT_SERVER,
+
+    OPT_LINES,
+    OPT_LINE_TEMPLATE,
+    OPT_BATCH_FILE,
+    OPT_OUTPUT,
+    OPT_FORCE,
+    OPT_RESUME,
+    OPT_RETRY_FAILED,
+    OPT_IN_FLIGHT,
+
+    OPT_BIND,
+    OPT_PORT,
+    OPT_CORS_ORIGIN,
+    OPT_REQUIRE_AUTH,
+    OPT_AUTH_TOKENS_FILE,
+    OPT_AUTH_TOKEN,
+    OPT_WARMUP_PROMPT,
+    OPT_MAX_NUM_SEQS,
+    OPT_MAX_CONNECTIONS,
+    OPT_REQUEST_TIMEOUT,
+    OPT_HEADER_TIMEOUT,
+    OPT_BODY_TIMEOUT,
+
+    OPT_SERVED_NAME,
 
     OPT_SHAPE,
     OPT_PROMPT_LENGTHS,
@@ -20,6 +45,8 @@ enum option_id {
     OPT_BATCHES,
     OPT_REPEAT,
     OPT_RESULTS_JSON,
+
+    OPT_API_KEY,
 
     OPT_MODEL,
     OPT_MODEL_CONFIG,
@@ -51,6 +78,9 @@ enum option_id {
     OPT_KV_CACHE_DTYPE,
     OPT_PROFILE,
 
+    OPT_NO_PREFIX_CACHING,
+    OPT_PREFIX_CACHING,
+
     OPT_ROPE_SCALING,
     OPT_ROPE_SCALE,
     OPT_ROPE_FREQ_SCALE,
@@ -79,6 +109,11 @@ enum option_group {
     GROUP_ENGINE = 1 << 5,
     GROUP_ROPE = 1 << 6,
     GROUP_GENERAL = 1 << 7,
+    GROUP_BATCH = 1 << 8,
+    GROUP_SERVE = 1 << 9,
+    GROUP_API = 1 << 10,
+    GROUP_CLIENT = 1 << 11,
+    GROUP_PREFIX = 1 << 12,
 };
 
 enum option_type {
@@ -100,12 +135,14 @@ struct option_spec {
     const char *value;    /* what help calls the value */
     const char *fallback; /* the default, as a user would type it; NULL: none, or `derived` */
     const char *derived;  /* a default that is worked out later, in words */
+    const char *alias;    /* another long name */
     const char *env, *toml_section;
     const char *help;
     double min, max;
     bool above_min;   /* `min` itself is out of range */
     bool as_trained;  /* -1 is allowed too, and means the same as leaving the option out */
     bool env_negates; /* the variable turns the switch on by being 0 */
+    bool secret;      /* the value is never printed */
     char letter;
 };
 

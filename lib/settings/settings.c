@@ -173,6 +173,8 @@ bool settings_check_used(const struct settings *settings, const char *mode, stru
 }
 
 static cJSON *setting_to_json(const struct option_spec *option, const struct setting *setting) {
+    if (option->secret && setting->count)
+        return cJSON_CreateString("(hidden)");
     if (!is_list(option))
         return setting->count ? value_to_json(option, setting->texts[0]) : cJSON_CreateNull();
     cJSON *array = cJSON_CreateArray();
