@@ -1,126 +1,159 @@
-/* met-bench: measures a model's speed beside the machine's ceilings. */
-#include <stdlib.h>
+/* met-bench: runs a mode's cases, prints their results, and holds them against the gates. */
+#include <stdio.h>
 
+#include "lib/base/log.h"
 #include "lib/base/util.h"
-#include "lib/bench/report.h"
-#include "lib/bench/shape.h"
+#include "lib/bench/mode.h"
+#include "lib/bench/plot.h"
+#include "lib/bench/require.h"
 #include "lib/cli/cli.h"
 
-enum { MOST_CASES = 1024 };
+static const struct mode *const modes[] = {&mode_speed, &mode_serve};
 
-struct workload {
-    struct speed_case cases[MOST_CASES];
-    size_t count;
-    int repeat;
-    bool json;
+struct bench {
+    const struct mode *mode;
+    struct mode_plan plan;
+    struct baseline baseline;
+    const struct setting *conditions;
+    const char *plot;
+    bool json, dry_run;
+
+    cJSON *results;
+    int missed;           /* gates, over all cases */
+    struct error trouble; /* the gravest failure of a case that still gave a result */
 };
 
-/* Takes the next digit of `*index`, counted in the lengths of the lists. */
-static int pick(const struct setting *list, size_t *index) {
-    const char *text = list->texts[*index % list->count];
-    *index /= list->count;
-    return (int)strtol(text, NULL, 10);
+static const struct mode *find_mode(const char *name, struct error *err) {
+    for (size_t i = 0; name && i < COUNT_OF(modes); i++)
+        if (str_equal(name, modes[i]->name))
+            return modes[i];
+    error_usage(err, "the first operand must be 'speed' or 'serve'; see 'met-bench --help'");
+    return NULL;
 }
 
-/* Every combination of the four lists. */
-static bool read_workload(struct workload *workload, const struct runner *runner,
-                          struct settings *settings, struct error *err) {
-    const struct setting *prompts = settings_list(settings, OPT_PROMPT_LENGTHS);
-    const struct setting *news = settings_list(settings, OPT_NEW_LENGTHS);
-    const struct setting *depths = settings_list(settings, OPT_DEPTHS);
-    const struct setting *batches = settings_list(settings, OPT_BATCHES);
-    size_t combinations = prompts->count * news->count * depths->count * batches->count;
-    workload->repeat = (int)settings_int(settings, OPT_REPEAT);
-    workload->json = settings_on(settings, OPT_RESULTS_JSON);
-    if (combinations > MOST_CASES)
-        return error_usage(err, "the lists give more than %d combinations", MOST_CASES);
-    for (size_t i = 0; i < combinations; i++) {
-        struct speed_case *of = &workload->cases[workload->count];
-        size_t index = i;
-        of->new_tokens = pick(news, &index);
-        of->prompt_tokens = pick(prompts, &index);
-        of->depth = pick(depths, &index);
-        of->batch = pick(batches, &index);
-        if (!speed_check(runner, *of, err))
-            return false;
-        workload->count += of->prompt_tokens || of->new_tokens;
-    }
-    return workload->count || error_usage(err, "-p 0 with -n 0 leaves nothing to measure");
+/* Keeps only the mode's options, and refuses another mode's flags before a model is fetched. */
+static bool narrow_options(const struct mode *mode, struct settings *settings, struct error *err) {
+    settings->groups = mode->groups | GROUP_RESULTS | GROUP_GENERAL;
+    struct settings view = *settings;
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        view.of[id].used = option_table[id].group & settings->groups;
+    char where[64];
+    snprintf(where, sizeof where, "in met-bench %s", mode->name);
+    return settings_check_used(&view, where, err);
 }
 
-/* Prints each row of the table as it is measured, or adds each result to `*results`. */
-static bool run_cases(struct runner *runner, const struct workload *workload, cJSON **results,
-                      struct error *err) {
-    struct speed_bench *bench = speed_new(runner, err);
-    struct buf table = {0};
-    report_header(&table);
-    bool ok = bench;
-    for (size_t i = 0; ok && i < workload->count; i++) {
-        cli_check_reader();
-        struct speed_result result;
-        ok = speed_run(bench, workload->cases[i], workload->repeat, &result, err);
-        if (!ok)
-            break;
-        json_push(results, report_json(&result));
-        report_rows(&table, &result);
-        ok = workload->json || cli_write_buf(&table, err);
-        buf_set_length(&table, 0);
-        runner_report(runner);
-    }
-    buf_release(&table);
-    speed_free(bench);
+static bool check_model(const struct bench *bench, const struct settings *settings,
+                        struct error *err) {
+    cJSON *json = settings_to_json(settings);
+    bool ok = json ? baseline_check_model(&bench->baseline, json, err) : error_memory(err);
+    cJSON_Delete(json);
     return ok;
 }
 
-static bool measure(struct runner *runner, struct settings *settings, struct error *err) {
-    struct workload workload = {0};
-    bool dry_run = settings_on(settings, OPT_DRY_RUN);
-    if (!read_workload(&workload, runner, settings, err) ||
-        !settings_check_used(settings, "with --shape", err))
-        return false;
+/* Checks all that can be checked without weights or a server. */
+static bool prepare(struct bench *bench, struct settings *settings, char *const *operands,
+                    struct error *err) {
+    const struct mode *mode = bench->mode;
+    bench->json = settings_on(settings, OPT_RESULTS_JSON);
+    bench->dry_run = settings_on(settings, OPT_DRY_RUN);
+    bench->conditions = settings_list(settings, OPT_REQUIRE);
+    bench->plot = settings_text(settings, OPT_PLOT);
+    return narrow_options(mode, settings, err) && (!bench->plot || plot_check(bench->plot, err)) &&
+           mode->plan(&bench->plan, settings, operands, err) &&
+           require_check(bench->conditions, bench->plan.cases->child, err) &&
+           baseline_read(&bench->baseline, mode->schema, bench->plan.cases, settings, err) &&
+           check_model(bench, settings, err) && settings_check_used(settings, mode->unused, err);
+}
+
+static cJSON *new_document(const struct settings *settings) {
     cJSON *document = cJSON_CreateObject();
     json_put(&document, "version", json_new_int(1));
     json_put(&document, "settings", settings_to_json(settings));
-    if (dry_run) {
-        json_put(&document, "memory", runner_memory_json(runner));
-        return cli_write_json(document, true, err);
+    return document;
+}
+
+static bool print_plan(const struct bench *bench, const struct settings *settings,
+                       struct error *err) {
+    cJSON *document = new_document(settings);
+    if (bench->plan.memory)
+        json_put(&document, "memory", json_borrow(bench->plan.memory));
+    return cli_write_json(document, true, err);
+}
+
+/* The last line of the log, and the exit status, go to the gravest trouble. */
+static void note_trouble(struct bench *bench, struct error trouble) {
+    if (!bench->trouble.kind || trouble.kind < bench->trouble.kind) {
+        struct error lesser = bench->trouble;
+        bench->trouble = trouble;
+        trouble = lesser;
     }
-    cJSON *results = cJSON_CreateArray();
-    bool ok = runner_start(runner, err) && run_cases(runner, &workload, &results, err);
-    json_put(&document, "results", results);
-    if (ok && workload.json)
-        return cli_write_json(document, true, err);
+    if (trouble.kind)
+        log_error("%s", trouble.message);
+}
+
+static void judge(struct bench *bench, const cJSON *result, struct error *failure) {
+    struct buf label = {0};
+    result_label_among(bench->mode->schema, result, bench->plan.cases, true, &label);
+    const char *name = label.length ? label.data : bench->mode->name;
+    bench->missed += require_judge(bench->conditions, result, name) +
+                     baseline_judge(&bench->baseline, result, name);
+    if (failure)
+        note_trouble(bench, *error_add_context(failure, "%s", name));
+    buf_release(&label);
+}
+
+static bool run_case(struct bench *bench, size_t index, struct error *err) {
+    struct mode_outcome outcome = {0};
+    struct error failure;
+    bool sound =
+        bench->mode->measure(bench->plan.state, index, cli_check_reader, &outcome, &failure);
+    if (!outcome.result)
+        *err = failure;
+    bool ok = outcome.result && (bench->json || cli_write_buf(&outcome.text, err));
+    if (ok)
+        judge(bench, outcome.result, sound ? NULL : &failure);
+    json_push(&bench->results, outcome.result);
+    buf_release(&outcome.text);
+    return ok;
+}
+
+static bool publish(const struct bench *bench, const struct settings *settings, struct error *err) {
+    cJSON *document = new_document(settings);
+    json_put(&document, "results", bench->results ? json_borrow(bench->results) : NULL);
+    bool ok = (document || error_memory(err)) &&
+              (!bench->json || cli_write_json(json_borrow(document), true, err)) &&
+              (!bench->plot ||
+               plot_write(bench->plot, bench->mode->name, document, &bench->baseline, err));
     cJSON_Delete(document);
     return ok;
 }
 
-static bool read_operands(struct settings *settings, char *const *operands, struct error *err) {
-    if (!operands[0] || !str_equal(operands[0], "speed"))
-        return error_usage(err, "the first operand must be 'speed'; see 'met-bench --help'");
-    int named = !!operands[1] + (settings->of[OPT_MODEL].origin == FROM_FLAG) +
-                settings_given(settings, OPT_SHAPE);
-    if (named > 1 || (operands[1] && operands[2]))
-        return error_usage(err, "more than one model is named");
-    if (operands[1] && !settings_set(settings, OPT_MODEL, operands[1], FROM_FLAG, err))
-        return error_prefix(err, "MODEL");
-    return settings_given(settings, OPT_MODEL) || settings_given(settings, OPT_SHAPE) ||
-           error_usage(err, "no model; name one, or use --shape NAME");
+static bool measure(struct bench *bench, struct settings *settings, struct error *err) {
+    /* A server names its model only now. */
+    if (!bench->mode->start(bench->plan.state, settings, err) || !check_model(bench, settings, err))
+        return false;
+    bench->results = cJSON_CreateArray();
+    for (int i = 0; i < cJSON_GetArraySize(bench->plan.cases); i++)
+        if (!run_case(bench, (size_t)i, err))
+            return false;
+    if (!publish(bench, settings, err))
+        return false;
+    *err = bench->trouble;
+    return !err->kind &&
+           (!bench->missed || error_missed(err, "%d %s missed", bench->missed,
+                                           bench->missed > 1 ? "gates were" : "gate was"));
 }
 
 static bool run(struct settings *settings, char *const *operands, struct error *err) {
-    if (!read_operands(settings, operands, err))
-        return false;
-    const char *shape = settings_text(settings, OPT_SHAPE);
-    struct source *source = shape ? NULL : runner_open_source(settings, err);
-    cJSON *config = shape    ? shape_read(shape, err)
-                    : source ? runner_read_config(source, err)
-                             : NULL;
-    struct runner runner = {0};
-    bool ok = config && runner_plan(&runner, config, source, settings, err) &&
-              measure(&runner, settings, err);
-    runner_release(&runner);
-    cJSON_Delete(config);
-    source_close(source);
+    struct bench bench = {.mode = find_mode(operands[0], err)};
+    bool ok = bench.mode && prepare(&bench, settings, operands + 1, err) &&
+              (bench.dry_run ? print_plan(&bench, settings, err) : measure(&bench, settings, err));
+    if (bench.plan.state)
+        bench.mode->release(bench.plan.state);
+    cJSON_Delete(bench.plan.cases);
+    cJSON_Delete(bench.plan.memory);
+    cJSON_Delete(bench.results);
+    baseline_release(&bench.baseline);
     return ok;
 }
 

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "lib/bench/result.h"
+
 void report_header(struct buf *out) {
     buf_printf(out, "%-8s %6s %6s %5s %9s %9s %9s %20s %21s\n", "phase", "tokens", "depth", "batch",
                "tokens/s", "slowest", "fastest", "GB/s of ceiling", "G FMA/s of ceiling");
@@ -30,11 +32,7 @@ void report_rows(struct buf *out, const struct speed_result *result) {
 
 /* A figure of a phase that was skipped is null, so that no gate can mistake it for a result. */
 static void set_figure(cJSON **json, const char *phase, const char *name, double value) {
-    struct buf key = {0};
-    buf_printf(&key, "%s_%s", phase, name);
-    cJSON *number = value ? cJSON_CreateNumber(round(value * 1000) / 1000) : cJSON_CreateNull();
-    json_put(json, key.failed ? NULL : key.data, number);
-    buf_release(&key);
+    result_put(json, value ? value : NAN, "%s_%s", phase, name);
 }
 
 static void set_phase(cJSON **json, const char *phase, const struct speed_figure *figure) {
@@ -48,10 +46,10 @@ static void set_phase(cJSON **json, const char *phase, const struct speed_figure
 cJSON *report_json(const struct speed_result *result) {
     cJSON *json = cJSON_CreateObject();
     json_put(&json, "device", cJSON_CreateString(result->device));
-    json_put(&json, "prompt_tokens", json_new_int(result->of.prompt_tokens));
-    json_put(&json, "new_tokens", json_new_int(result->of.new_tokens));
-    json_put(&json, "depth", json_new_int(result->of.depth));
-    json_put(&json, "batch", json_new_int(result->of.batch));
+    result_put(&json, result->of.prompt_tokens, "prompt_tokens");
+    result_put(&json, result->of.new_tokens, "new_tokens");
+    result_put(&json, result->of.depth, "depth");
+    result_put(&json, result->of.batch, "batch");
     set_phase(&json, "prefill", &result->prefill);
     set_phase(&json, "decode", &result->decode);
     set_figure(&json, "ceiling", "gb_per_s", result->ceilings.bytes_per_s * 1e-9);

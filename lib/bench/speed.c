@@ -5,6 +5,7 @@
 #include "lib/base/host.h"
 #include "lib/base/progress.h"
 #include "lib/base/util.h"
+#include "lib/bench/stats.h"
 #include "lib/model/profile.h"
 
 enum { MOST_REPEATS = 1000 };
@@ -110,10 +111,6 @@ static void run_positions(struct speed_bench *bench, int first, int count) {
     bench->filled = MAX(bench->filled, first + count);
 }
 
-static int ascending(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Adds what the median run must at least have read and multiplied per second. */
 static void add_costs(const struct runner *runner, struct speed_case of, int tokens, int stride,
                       struct speed_figure *figure) {
@@ -142,10 +139,9 @@ static struct speed_figure time_phase(struct speed_bench *bench, struct speed_ca
             run_positions(bench, of.depth + done, stride);
         rates[run] = (double)tokens * of.batch / (clock_seconds() - started);
     }
-    qsort(rates, repeat, sizeof *rates, ascending);
-    struct speed_figure figure = {.median = (rates[(repeat - 1) / 2] + rates[repeat / 2]) / 2,
-                                  .slowest = rates[0],
-                                  .fastest = rates[repeat - 1]};
+    struct stats stats = stats_of(rates, repeat);
+    struct speed_figure figure = {
+        .median = stats.median, .slowest = stats.min, .fastest = stats.max};
     add_costs(bench->runner, of, tokens, stride, &figure);
     return figure;
 }

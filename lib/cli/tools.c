@@ -17,14 +17,18 @@ const struct tool tool_gen = {
 
 const struct tool tool_bench = {
     .name = "met-bench",
-    .summary = "measure how fast a model runs",
-    .groups = GROUP_BENCH | RUNS_MODELS,
+    .summary = "measure how fast a model or a server runs",
+    .groups = GROUP_BENCH | GROUP_LOAD | GROUP_RESULTS | GROUP_CLIENT | RUNS_MODELS,
     .usage = "  met-bench speed [options] MODEL\n"
-             "  met-bench speed [options] --shape NAME\n",
-    .commands = "speed",
+             "  met-bench speed [options] --shape NAME\n"
+             "  met-bench serve [options] URL    -m: the model's name on the server\n",
+    .commands = "speed serve",
     .examples = "  met-bench speed HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "  met-bench speed --shape qwen3-0.6b --depth 0,4096 --json\n"
-                "  met-bench speed ./model -p 0 --batch 1,4,16 --profile\n",
+                "  met-bench speed ./model -p 0 --batch 1,4,16 --profile\n"
+                "  met-bench speed ./model --baseline before.json --plot speed.svg\n"
+                "  met-bench serve localhost:8888 --concurrency 1,4,16\n"
+                "  met-bench serve localhost:8888 --rate 2 --require 'p99_ttft_ms<=500'\n",
 };
 
 const struct tool *const tool_list[] = {&tool_gen, &tool_bench, NULL};

@@ -86,8 +86,53 @@ const struct option_spec option_table[OPTION_COUNT] = {
         .help = "Sequences that run together."},
     [OPT_REPEAT] = {"repeat", GROUP_BENCH, TYPE_INT, "N", "5", .min = 1, .max = 1000,
         .help = "Timed runs per result. The median is reported."},
-    [OPT_RESULTS_JSON] = {"json", GROUP_BENCH, TYPE_SWITCH,
+
+    [OPT_CONCURRENCIES] = {"concurrency", GROUP_LOAD, TYPE_INTS, "N,...", "1", .min = 1,
+        .max = 8192, .help = "Keep this many requests under way."},
+    [OPT_RATES] = {"rate", GROUP_LOAD, TYPE_NUMBERS, "R,...", .min = 0.001, .max = 1e6,
+        .help = "Instead, send R requests a second at random (Poisson) times, answered or not."},
+    [OPT_REQUEST_COUNTS] = {"requests", GROUP_LOAD, TYPE_INTS, "N,...", .min = 1, .max = 1 << 20,
+        .derived = "4 per stream, or 30 seconds of arrivals; at least 16",
+        .help = "Timed requests per result."},
+    [OPT_INPUT_LENGTHS] = {"input-len", GROUP_LOAD, TYPE_INTS, "N,...", "256", .min = 1,
+        .max = MOST_TOKENS, .help = "Prompt tokens that are each request's own."},
+    [OPT_OUTPUT_LENGTHS] = {"output-len", GROUP_LOAD, TYPE_INTS, "N,...", "128", .min = 1,
+        .max = MOST_TOKENS, .help = "Tokens to generate per request."},
+    [OPT_PREFIX_LENGTHS] = {"prefix-len", GROUP_LOAD, TYPE_INTS, "N,...", "0", .max = MOST_TOKENS,
+        .help = "Shared prompt tokens, which come before a request's own."},
+    [OPT_PREFIX_COUNTS] = {"prefixes", GROUP_LOAD, TYPE_INTS, "N,...", "1", .min = 1,
+        .max = 1 << 20, .help = "Distinct shared prefixes, which the requests take in turn."},
+    [OPT_ENDPOINT] = {"endpoint", GROUP_LOAD, TYPE_CHOICE, "completions|chat", "completions",
+        .help = "The route to measure."},
+    [OPT_PROMPT_FORM] = {"prompt-form", GROUP_LOAD, TYPE_CHOICE, "auto|ids|text", "auto",
+        .help = "Send token ids or words. auto sends ids where the server takes them."},
+    [OPT_LOAD_SEED] = {"seed", GROUP_LOAD, TYPE_INT, "N", .min = -0x1p63, .max = 0x1p63,
+        .derived = "drawn, and reported",
+        .help = "The same seed gives the same arrivals and prompts, which a server may have "
+                "cached."},
+    [OPT_WARMUP_REQUESTS] = {"warmup", GROUP_LOAD, TYPE_INT, "N", "1", .max = 1 << 20,
+        .help = "Untimed requests before each result. They share no prefix with the timed ones."},
+    [OPT_LOAD_TIMEOUT] = {"timeout", GROUP_LOAD, TYPE_NUMBER, "SECONDS", "600", .max = 1e6,
+        .help = "A request fails after this long. 0 waits for ever."},
+    [OPT_GOODPUT] = {"goodput", GROUP_LOAD, TYPE_TEXTS, "NAME:MS,...",
+        .help = "Count the requests that meet these limits on ttft, tpot and e2el. May be "
+                "repeated."},
+    [OPT_MAX_FAILED] = {"max-failed", GROUP_LOAD, TYPE_NUMBER, "PERCENT", "0", .max = 100,
+        .help = "The share of requests that may fail without exit status 3."},
+
+    [OPT_RESULTS_JSON] = {"json", GROUP_RESULTS, TYPE_SWITCH,
         .help = "Print the settings and results as JSON."},
+    [OPT_PLOT] = {"plot", GROUP_RESULTS, TYPE_PATH, "FILE.svg",
+        .help = "Draw the results, and the baseline's, as bar charts."},
+    [OPT_REQUIRE] = {"require", GROUP_RESULTS, TYPE_TEXTS, "CONDITION",
+        .help = "Exit with 3 unless every result meets this, as in 'p99_ttft_ms<=500'. May be "
+                "repeated."},
+    [OPT_BASELINE] = {"baseline", GROUP_RESULTS, TYPE_PATH, "FILE",
+        .help = "Exit with 3 if a result is worse than in this earlier JSON output."},
+    [OPT_TOLERANCE] = {"tolerance", GROUP_RESULTS, TYPE_NUMBER, "PERCENT", "5", .max = 1e9,
+        .help = "How much worse than the baseline a figure may be."},
+    [OPT_ANY_MODEL] = {"any-model", GROUP_RESULTS, TYPE_SWITCH,
+        .help = "Accept a baseline that was measured on a model of another name."},
 
     [OPT_API_KEY] = {"api-key", GROUP_CLIENT, TYPE_TEXT, "TOKEN", .env = "MET_API_KEY",
         .secret = true, .help = "Send the server this bearer token."},
@@ -209,7 +254,11 @@ const char *option_group_title(enum option_group group) {
     case GROUP_API:
         return "API";
     case GROUP_BENCH:
-        return "Workload";
+        return "Workload of speed";
+    case GROUP_LOAD:
+        return "Workload of serve";
+    case GROUP_RESULTS:
+        return "Results and gates";
     case GROUP_CLIENT:
         return "Reaching a server";
     case GROUP_MODEL:

@@ -44,7 +44,28 @@ enum option_id {
     OPT_DEPTHS,
     OPT_BATCHES,
     OPT_REPEAT,
+
+    OPT_CONCURRENCIES,
+    OPT_RATES,
+    OPT_REQUEST_COUNTS,
+    OPT_INPUT_LENGTHS,
+    OPT_OUTPUT_LENGTHS,
+    OPT_PREFIX_LENGTHS,
+    OPT_PREFIX_COUNTS,
+    OPT_ENDPOINT,
+    OPT_PROMPT_FORM,
+    OPT_LOAD_SEED,
+    OPT_WARMUP_REQUESTS,
+    OPT_LOAD_TIMEOUT,
+    OPT_GOODPUT,
+    OPT_MAX_FAILED,
+
     OPT_RESULTS_JSON,
+    OPT_PLOT,
+    OPT_REQUIRE,
+    OPT_BASELINE,
+    OPT_TOLERANCE,
+    OPT_ANY_MODEL,
 
     OPT_API_KEY,
 
@@ -114,6 +135,8 @@ enum option_group {
     GROUP_API = 1 << 10,
     GROUP_CLIENT = 1 << 11,
     GROUP_PREFIX = 1 << 12,
+    GROUP_LOAD = 1 << 16,
+    GROUP_RESULTS = 1 << 17,
 };
 
 enum option_type {
@@ -121,7 +144,8 @@ enum option_type {
     TYPE_INT,
     TYPE_INTS, /* separated by commas */
     TYPE_NUMBER,
-    TYPE_CHOICE, /* `value` lists the choices, separated by '|' */
+    TYPE_NUMBERS, /* separated by commas */
+    TYPE_CHOICE,  /* `value` lists the choices, separated by '|' */
     TYPE_TEXT,
     TYPE_TEXTS, /* each use adds one; none is empty */
     TYPE_PATH,

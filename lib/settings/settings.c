@@ -9,8 +9,12 @@
 
 enum { MOST_ELEMENTS = 256 };
 
+static bool has_commas(const struct option_spec *option) {
+    return option->type == TYPE_INTS || option->type == TYPE_NUMBERS;
+}
+
 static bool is_list(const struct option_spec *option) {
-    return option->type == TYPE_INTS || option->type == TYPE_TEXTS;
+    return has_commas(option) || option->type == TYPE_TEXTS;
 }
 
 static void clear(struct setting *setting) {
@@ -43,7 +47,7 @@ static bool append_all(struct setting *to, const struct setting *from, struct er
 static bool parse(const struct option_spec *option, const char *text, struct setting *setting,
                   struct error *err) {
     for (const char *at = text;; at++) {
-        size_t length = strcspn(at, option->type == TYPE_INTS ? "," : "");
+        size_t length = strcspn(at, has_commas(option) ? "," : "");
         if (!append(setting, at, length, err) ||
             !value_check(option, setting->texts[setting->count - 1], err))
             return false;
@@ -86,6 +90,11 @@ bool settings_set_int(struct settings *settings, enum option_id id, int64_t valu
     char text[24];
     snprintf(text, sizeof text, "%" PRId64, value);
     return settings_set(settings, id, text, origin, err);
+}
+
+void settings_unset(struct settings *settings, enum option_id id) {
+    clear(&settings->of[id]);
+    settings->of[id].origin = FROM_DEFAULT;
 }
 
 bool settings_init(struct settings *settings, unsigned groups, struct error *err) {

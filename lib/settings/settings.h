@@ -46,6 +46,8 @@ bool settings_set_json(struct settings *settings, enum option_id id, const cJSON
 /* The same for a default that was worked out. */
 bool settings_set_int(struct settings *settings, enum option_id id, int64_t value,
                       enum origin origin, struct error *err);
+/* Leaves the option with no value, not even its default. */
+void settings_unset(struct settings *settings, enum option_id id);
 
 bool settings_read_environment(struct settings *settings, struct error *err);
 /* Applies the text of a MODEL.toml; `name` is for messages. */

@@ -87,6 +87,7 @@ bool value_check(const struct option_spec *option, const char *text, struct erro
     case TYPE_INTS:
         return check_int(option, text, err);
     case TYPE_NUMBER:
+    case TYPE_NUMBERS:
         return check_number(option, text, err);
     case TYPE_CHOICE:
         return is_among(text, option->value) ||
@@ -109,6 +110,7 @@ cJSON *value_to_json(const struct option_spec *option, const char *text) {
     case TYPE_INTS:
         return json_new_int(strtoll(text, NULL, 10));
     case TYPE_NUMBER:
+    case TYPE_NUMBERS:
         return cJSON_CreateNumber(value_number(text, NULL));
     case TYPE_JSON:
         return json_parse(text, strlen(text), MOST_JSON_VALUES, &ignored);

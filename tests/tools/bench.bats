@@ -48,3 +48,81 @@ load helpers
     grep -E '^prefill .* 1\.00 +1000000000\.00 +0\.00x' out
     grep -E '^decode .* 0\.00x' out
 }
+
+# small ARGUMENT...: the workload of the recorded baseline.
+small() {
+    met-bench speed "$TINY/qwen3" -q -p 8 -n 0,4 --repeat 1 "$@"
+}
+
+# baseline FILTER: the recorded baseline as ./old.json, with a jq filter applied.
+baseline() {
+    jq "$1" "$ROOT/tests/fixtures/speed-baseline.json" >old.json
+}
+
+@test "every result must meet every --require, and is printed either way" {
+    small --require 'prefill_tokens_per_s > 0' --require 'batch>=1' --require 'batch==1' \
+        --require 'batch<=1'
+    run -3 --separate-stderr small --json --require 'batch<1' --require 'decode_tokens_per_s>=0'
+    [[ $stderr == *"new_tokens 4: missed 'batch<1': it is 1"*'3 gates were missed' ]]
+    [[ $stderr == *"new_tokens 0: missed 'decode_tokens_per_s>=0': it was not measured"* ]]
+    prints 2 jq '.results | length' <<<"$output"
+    for condition in batch 'batch>' 'batch=>1' 'batch>=1x' 'batch>=nan' '>=1'; do
+        refuses 2 'is no condition' small --require "$condition"
+    done
+    refuses 2 "unknown key 'device'*decode_tokens_per_s" small --require 'device>1'
+}
+
+@test "a baseline passes what is as fast, and fails what is slower" {
+    small --baseline "$ROOT/tests/fixtures/speed-baseline.json" --tolerance 100
+    baseline '.results[].prefill_tokens_per_s = 0.001 | .results[1].decode_tokens_per_s = 0.001'
+    small --baseline old.json --plot out.svg
+    grep 'baseline: old.json' out.svg
+    grep 'Decode, tokens/s' out.svg
+    baseline '.results[].prefill_tokens_per_s = 0.001 | .results[1].decode_tokens_per_s = 1e15'
+    run -3 --separate-stderr small --baseline old.json --tolerance 99
+    [[ $output == *decode* && $stderr == *'new_tokens 4: decode_tokens_per_s regressed'*'1 gate'* ]]
+}
+
+@test "a baseline that cannot judge the run is refused" {
+    refuses 1 "cannot open 'old.json'" small --baseline old.json
+    echo 'phase tokens' >old.json
+    refuses 1 'old.json: line 1' small --baseline old.json
+    baseline '.version = 2'
+    refuses 1 "'version' 1" small --baseline old.json
+    baseline '.results[1].decode_tokens_per_s = "9"'
+    refuses 1 "new_tokens 4*'decode_tokens_per_s' must be" small --baseline old.json
+    baseline '.results[0].prefill_tokens_per_s = null'
+    refuses 1 'measured nothing' small --baseline old.json
+    baseline .
+    refuses 2 'batch 2: there is no such result' small --baseline old.json --batch 1,2
+    refuses 2 'no such result' met-bench serve unix:none --baseline old.json
+    baseline '.settings.model.value = "models/llama"'
+    refuses 2 "measured 'models/llama'*--any-model" small --baseline old.json --dry-run
+    small --baseline old.json --any-model --tolerance 100
+    refuses 2 '--tolerance needs --baseline' small --tolerance 1
+}
+
+@test "a plot that cannot be written is refused before measuring" {
+    mkdir folder.svg
+    refuses 2 'must end in .svg' small --plot out.png
+    refuses 1 'not a regular file' small --plot folder.svg
+    refuses 1 "folder of 'none/out.svg'" small --plot none/out.svg
+}
+
+@test "each mode refuses the other's flags, and serve its wrong usage" {
+    refuses 2 '--rate has no effect in met-bench speed' met-bench speed org/absent --rate 1
+    refuses 2 '--api-key has no effect' met-bench speed --api-key k
+    for flag in --threads --depth --model-config; do
+        refuses 2 "$flag has no effect in met-bench serve" met-bench serve unix:none "$flag" 1
+    done
+    refuses 2 'name one server' met-bench serve
+    refuses 2 'address is invalid' met-bench serve 'localhost:port'
+    refuses 2 'exclude each other' met-bench serve unix:none --rate 1 --concurrency 1
+    refuses 2 "--rate: '0'" met-bench serve unix:none --rate 1,0
+    refuses 2 'cannot fill --concurrency 8' met-bench serve unix:none --concurrency 8 --requests 4
+    refuses 2 '--prefixes needs' met-bench serve unix:none --prefixes 2
+    refuses 2 'takes no token ids' met-bench serve unix:none --endpoint chat --prompt-form ids
+    for limits in ttft itl:5 ttft:0 ttft:5s ttft:5,x; do
+        refuses 2 "--goodput: '$limits'" met-bench serve unix:none --goodput "$limits"
+    done
+}

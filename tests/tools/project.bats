@@ -36,7 +36,7 @@ flags_in() {
     }
     prints '--top-k --top-p' complete_word met gen --top
     prints 'f32 f16' complete_word met gen --kv-cache-dtype f
-    prints speed complete_word met bench s
+    prints 'speed serve' complete_word met bench s
 }
 
 @test "an installed copy runs anywhere, serves C programs, and uninstalls" {
