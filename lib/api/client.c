@@ -247,8 +247,7 @@ static bool add_header(struct client *client, const char *line) {
 static bool configure(struct client *client) {
     const struct address *address = &client->address;
     CURL *curl = client->curl;
-    const char *bundle =
-        env_or("REQUESTS_CA_BUNDLE", env_or("CURL_CA_BUNDLE", env_or("SSL_CERT_FILE", NULL)));
+    const char *bundle = env_ca_bundle();
     return add_header(client, "Content-Type: application/json") && add_header(client, "Expect:") &&
            !curl_easy_setopt(curl, CURLOPT_HTTPHEADER, client->headers) &&
            !(bundle && curl_easy_setopt(curl, CURLOPT_CAINFO, bundle)) &&

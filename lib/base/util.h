@@ -32,6 +32,11 @@ static inline const char *env_or(const char *name, const char *fallback) {
     return value && *value ? value : fallback;
 }
 
+/* The file of trusted certificates that the environment names, or NULL. */
+static inline const char *env_ca_bundle(void) {
+    return env_or("REQUESTS_CA_BUNDLE", env_or("CURL_CA_BUNDLE", env_or("SSL_CERT_FILE", NULL)));
+}
+
 /* Seconds on a monotonic clock. */
 static inline double clock_seconds(void) {
     struct timespec now;

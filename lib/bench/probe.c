@@ -17,6 +17,8 @@ static struct answer ask(const struct target *target, struct client *client, int
     sample_take(&sample, client, target, &prompt, 1);
     struct answer answer = {.tokens = sample.failed ? 0 : sample.input_tokens,
                             .status = sample.status};
+    if (!answer.status && target->timeout && sample.ended - sample.sent >= target->timeout * 0.99)
+        answer.status = 408; /* a slow server is not one that is out of reach */
     error_fail(&answer.why, "%s", sample.failed ? sample_failure(&sample) : "it counts no tokens");
     sample_release(&sample);
     return answer;

@@ -257,8 +257,7 @@ bool http_get(struct http *http, const char *url, struct http_body *body, struct
 
 static bool configure(struct http *http, long timeout) {
     CURL *curl = http->curl;
-    const char *bundle =
-        env_or("REQUESTS_CA_BUNDLE", env_or("CURL_CA_BUNDLE", env_or("SSL_CERT_FILE", NULL)));
+    const char *bundle = env_ca_bundle();
     const char *folder = env_or("SSL_CERT_DIR", NULL);
     return !(bundle && curl_easy_setopt(curl, CURLOPT_CAINFO, bundle)) &&
            !(folder && curl_easy_setopt(curl, CURLOPT_CAPATH, folder)) &&

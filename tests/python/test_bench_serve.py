@@ -128,7 +128,7 @@ def test_no_prompt_is_cached_by_accident(bench):
 @pytest.mark.parametrize("endpoint,framing", [("completions", 0), ("chat", 8)])
 def test_prefixes_are_shared_but_not_with_the_warm_up(bench, endpoint, framing):
     flags = ["--prefix-len", 68 if framing else 64, "--prefixes", 2, "--endpoint", endpoint]
-    samples = bench(*flags, "--warmup", 2).result["samples"]
+    samples = bench(*flags, "--warmup", 2, "--seed", 1).result["samples"]
     cached = [sample["cached_tokens"] for sample in samples]
     assert max(cached[:2]) <= 2 * framing and cached[2:] == [64 + 2 * framing] * 2
 
