@@ -27,7 +27,8 @@ MAKEFLAGS += --no-builtin-rules --no-print-directory
 VERSION := $(shell sed -n 's/^.define MET_VERSION "\(.*\)"/\1/p' lib/base/version.h)
 SONAME := libmet.so.$(firstword $(subst ., ,$(VERSION)))
 ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
-PACKAGES := popt libcjson libarchive libcurl libpcre2-8 libutf8proc libxxhash nettle tomlplusplus zlib
+PACKAGES := popt libcjson libarchive libcurl libmicrohttpd libpcre2-8 libutf8proc libxxhash nettle \
+	tomlplusplus zlib
 LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lstdc++ -lm -pthread
 
 # The same bits everywhere need -ffp-contract=off and no fast-math, so those follow the user's flags.
@@ -48,7 +49,7 @@ KERNEL_SOURCES := $(filter-out kernels/cpu/tier_%,$(wildcard kernels/cpu/*.c)) k
 objects = $(1:%=$(BUILD)/obj/%.o)
 LIB_OBJECTS := $(call objects,$(sort $(shell find lib -name '*.c' -o -name '*.cpp')) \
 	$(KERNEL_SOURCES) $(TIERS_$(ARCH):%=kernels/cpu/tier_%.c))
-TOOLS := met-gen met-bench
+TOOLS := met-gen met-serve met-bench
 
 # The build folder has the layout of an installed tree; these are its files.
 PROGRAMS := bin/met $(TOOLS:%=bin/%) lib/libmet.so.$(VERSION)

@@ -1,5 +1,5 @@
-/* Our own exp, sine and cosine. The C library's differ between versions and processors; these are
- * fixed sequences of IEEE operations, and so give the same bits everywhere. */
+/* Our own exp, log, sine and cosine. The C library's differ between versions and processors; these
+ * are fixed sequences of IEEE operations, and so give the same bits everywhere. */
 #pragma once
 
 #include <math.h>
@@ -30,6 +30,16 @@ static inline float elementary_exp(float x) {
     for (int i = 1; i < EXP_TERMS; i++)
         sum = fmaf(sum, r, exp_series[i]);
     return sum * float_from_bits(float_to_bits(shifted) << 23);
+}
+
+/* For a positive, finite x. The series is that of 2 atanh(t), where |t| < 0.18. */
+static inline double elementary_log(double x) {
+    int exponent;
+    frexp(x * M_SQRT1_2, &exponent);
+    double m = ldexp(x, -exponent), t = (m - 1) / (m + 1), sum = 0;
+    for (int n = 21; n > 0; n -= 2)
+        sum = sum * (t * t) + 1.0 / n;
+    return 2 * t * sum + exponent * M_LN2;
 }
 
 /* Good to a float's last place for angles up to 2^26. */

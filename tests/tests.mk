@@ -35,6 +35,7 @@ $(KERNEL_CHECK): $(call objects,$(KERNEL_CHECK_SOURCES) $(KERNEL_SOURCES) \
 		$(TIERS_$(ARCH):%=kernels/cpu/tier_%.c)) $(EMULATED_$(ARCH))
 	$(call step,link) $(CC) $(ALL_LDFLAGS) $^ -lm -pthread -o $@
 LDFLAGS_fuzz := -fsanitize=fuzzer
+$(BUILD)/tests/unit/engine_test: LDFLAGS_unit := -Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray
 
 test-programs: all $(UNIT_TESTS) $(KERNEL_CHECK) $(call programs_in,drivers)
 fuzzers: $(call programs_in,fuzz)

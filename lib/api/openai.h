@@ -1,11 +1,36 @@
-/* OpenAI's wire format. These return NULL when memory runs out. */
+/* OpenAI's wire format: bodies in, responses and chunks out. What returns JSON returns NULL when
+ * memory runs out. */
 #pragma once
 
-#include "lib/api/service.h"
+#include "lib/api/reply.h"
 
-/* A chat.completion, or a text_completion for a request without messages. Beyond OpenAI's fields
- * it has `seed`, and the choice has `token_ids`. Its id derives from the prompt and the seed. */
-cJSON *openai_response(const char *model, const struct request *request,
-                       const struct prompt *prompt, const struct completion *completion);
+#define OPENAI_CHAT_ROUTE "/v1/chat/completions"
+#define OPENAI_TEXT_ROUTE "/v1/completions"
 
-cJSON *tokens_to_json(const struct token_list *tokens);
+static inline const char *openai_route(bool chat) {
+    return chat ? OPENAI_CHAT_ROUTE : OPENAI_TEXT_ROUTE;
+}
+
+enum { BODY_MOST_BYTES = 32 << 20, BODY_MOST_VALUES = 1 << 20 };
+
+/* json_parse_object within those limits. A message names the member at fault. */
+cJSON *openai_parse_object(const char *text, size_t length, struct error *err);
+/* The same for a body, which must not hold U+0000. */
+cJSON *openai_parse_body(const char *text, size_t length, struct error *err);
+
+/* Fills the zeroed `request` from a body of the chat or the completions route, over the defaults
+ * in `settings`, and takes parts of the body over. Each field is applied, or known to be harmless,
+ * or refused by name. Release the request whatever the result. */
+bool openai_read_request(struct request *request, bool chat, cJSON *body,
+                         const struct service *service, const struct settings *settings,
+                         struct error *err);
+/* Refuses a name that is not the service's. */
+bool openai_check_model(const struct service *service, const char *name, struct error *err);
+
+/* A chat.completion or a text_completion, once all events are read. It adds `seed`. */
+cJSON *openai_response(struct reply *reply);
+/* The chunk for an event. With no event, it is the last chunk, which holds the usage. */
+cJSON *openai_chunk(struct reply *reply, const struct event *event);
+
+cJSON *openai_error(const struct error *err);
+int openai_status(const struct error *err);

@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include "lib/base/utf8.h"
+#include "lib/base/util.h"
 
 bool request_add_message(struct request *request, const char *role, const char *content,
                          size_t length, struct error *err) {
@@ -16,7 +17,17 @@ bool request_add_message(struct request *request, const char *role, const char *
     if (!request->messages)
         request->messages = cJSON_CreateArray();
     json_push(&request->messages, message);
+    request->chat = true;
     return request->messages || error_memory(err);
+}
+
+bool request_add_text(struct request *request, const char *text, size_t length, struct error *err) {
+    if (!utf8_check(text, length, err))
+        return false;
+    if (!request->prompts)
+        request->prompts = cJSON_CreateArray();
+    json_push(&request->prompts, json_new_text(text, length));
+    return request->prompts || error_memory(err);
 }
 
 static bool user_chose(struct settings *settings, enum option_id id, double neutral) {
@@ -25,26 +36,22 @@ static bool user_chose(struct settings *settings, enum option_id id, double neut
 }
 
 /* As in transformers, a model that states no temperature is greedy. But a user who asks for a
- * filter is asking to sample: it would do nothing otherwise. */
-static bool default_temperature(struct settings *settings, struct error *err) {
-    bool filtered = user_chose(settings, OPT_TOP_K, 0) || user_chose(settings, OPT_TOP_P, 1) ||
-                    user_chose(settings, OPT_MIN_P, 0);
-    return settings_set_int(settings, OPT_TEMPERATURE, filtered, FROM_DEFAULT, err);
+ * filter, or for several choices, is asking to sample: they would do nothing otherwise. */
+static bool default_temperature(struct settings *settings, int choices, struct error *err) {
+    bool samples = user_chose(settings, OPT_TOP_K, 0) || user_chose(settings, OPT_TOP_P, 1) ||
+                   user_chose(settings, OPT_MIN_P, 0) || choices > 1;
+    return settings_set_int(settings, OPT_TEMPERATURE, samples, FROM_DEFAULT, err);
 }
 
 static bool read_sampling(struct sampling *sampling, struct settings *settings, struct error *err) {
-    if (!default_temperature(settings, err))
-        return false;
-    *sampling = (struct sampling){
-        .temperature = (float)settings_number(settings, OPT_TEMPERATURE),
-        .top_p = (float)settings_number(settings, OPT_TOP_P),
-        .min_p = (float)settings_number(settings, OPT_MIN_P),
-        .top_k = (int)settings_int(settings, OPT_TOP_K),
-        .repetition_penalty = (float)settings_number(settings, OPT_REPETITION_PENALTY),
-        .presence_penalty = (float)settings_number(settings, OPT_PRESENCE_PENALTY),
-        .frequency_penalty = (float)settings_number(settings, OPT_FREQUENCY_PENALTY),
-        .seed = (uint64_t)settings_int(settings, OPT_SEED),
-    };
+    sampling->temperature = (float)settings_number(settings, OPT_TEMPERATURE);
+    sampling->top_p = (float)settings_number(settings, OPT_TOP_P);
+    sampling->min_p = (float)settings_number(settings, OPT_MIN_P);
+    sampling->top_k = (int)settings_int(settings, OPT_TOP_K);
+    sampling->repetition_penalty = (float)settings_number(settings, OPT_REPETITION_PENALTY);
+    sampling->presence_penalty = (float)settings_number(settings, OPT_PRESENCE_PENALTY);
+    sampling->frequency_penalty = (float)settings_number(settings, OPT_FREQUENCY_PENALTY);
+    sampling->seed = (uint64_t)settings_int(settings, OPT_SEED);
     if (settings_given(settings, OPT_SEED))
         return true;
     uint32_t drawn; /* short enough to retype, and to survive any JSON parser */
@@ -55,25 +62,23 @@ static bool read_sampling(struct sampling *sampling, struct settings *settings, 
 }
 
 /* --disable-thinking is a variable too. Where both options set it, the higher origin wins. */
-static bool read_template_vars(struct request *request, struct settings *settings,
-                               struct error *err) {
+bool request_default_vars(struct settings *settings, cJSON **vars, struct error *err) {
     const char *text = settings_text(settings, OPT_TEMPLATE_KWARGS), *key = "enable_thinking";
     enum origin vars_origin = settings->of[OPT_TEMPLATE_KWARGS].origin;
     enum origin switch_origin = settings->of[OPT_DISABLE_THINKING].origin;
-    request->template_vars =
-        text ? json_parse(text, strlen(text), SIZE_MAX, err) : cJSON_CreateObject();
-    const cJSON *stated = json_get(request->template_vars, key);
+    *vars = text ? json_parse(text, strlen(text), SIZE_MAX, err) : cJSON_CreateObject();
+    const cJSON *stated = json_get(*vars, key);
     if (settings_on(settings, OPT_DISABLE_THINKING) && (!stated || switch_origin >= vars_origin)) {
         if (switch_origin == vars_origin && stated && !cJSON_IsFalse(stated))
             return error_usage(err,
                                "--disable-thinking and --default-chat-template-kwargs disagree");
-        if (!json_replace(request->template_vars, key, cJSON_CreateFalse()))
+        if (!json_replace(*vars, key, cJSON_CreateFalse()))
             return error_memory(err);
     }
-    return request->template_vars || error_memory(err);
+    return *vars || error_memory(err);
 }
 
-static bool read_clock(time_t *now, struct error *err) {
+bool request_clock(time_t *now, struct error *err) {
     const char *fixed = getenv("SOURCE_DATE_EPOCH");
     if (!fixed || !*fixed) {
         *now = time(NULL);
@@ -86,18 +91,42 @@ static bool read_clock(time_t *now, struct error *err) {
     return true;
 }
 
+static bool copy_stops(struct request *request, const struct setting *stops, struct error *err) {
+    if (stops->count && !(request->stops = calloc(stops->count, sizeof *request->stops)))
+        return error_memory(err);
+    for (; request->stop_count < stops->count; request->stop_count++)
+        if (!(request->stops[request->stop_count] = strdup(stops->texts[request->stop_count])))
+            return error_memory(err);
+    return true;
+}
+
 bool request_apply_settings(struct request *request, struct settings *settings, struct error *err) {
-    const struct setting *stops = settings_list(settings, OPT_STOP);
-    request->stops = (const char *const *)stops->texts;
-    request->stop_count = stops->count;
-    request->max_tokens = (int)settings_int(settings, OPT_MAX_TOKENS);
-    return read_sampling(&request->sampling, settings, err) && read_clock(&request->created, err) &&
-           (!request->messages || read_template_vars(request, settings, err));
+    int max_tokens = (int)settings_int(settings, OPT_MAX_TOKENS);
+    request->max_tokens = max_tokens ? max_tokens : UNLIMITED_TOKENS;
+    request->choices = MAX(request->choices, 1);
+    request->arrived = clock_seconds();
+    return copy_stops(request, settings_list(settings, OPT_STOP), err) &&
+           default_temperature(settings, request->choices, err) &&
+           read_sampling(&request->sampling, settings, err) &&
+           request_clock(&request->created, err) &&
+           (!request->chat || request_default_vars(settings, &request->template_vars, err));
+}
+
+void request_drop_input(struct request *request) {
+    cJSON **trees[] = {&request->messages, &request->template_vars, &request->prompts,
+                       &request->plain_spans};
+    for (size_t i = 0; i < COUNT_OF(trees); i++) {
+        cJSON_Delete(*trees[i]);
+        *trees[i] = NULL;
+    }
 }
 
 void request_release(struct request *request) {
-    cJSON_Delete(request->messages);
-    cJSON_Delete(request->template_vars);
-    buf_release(&request->text);
+    request_drop_input(request);
+    for (size_t i = 0; i < request->stop_count; i++)
+        free(request->stops[i]);
+    free(request->stops);
+    free(request->stop_tokens.ids);
+    free(request->sampling.biases);
     *request = (struct request){0};
 }

@@ -3,27 +3,48 @@
 
 #include <time.h>
 
-#include "lib/engine/sampler.h"
+#include "lib/engine/generation.h"
 #include "lib/settings/settings.h"
 
-/* A zeroed request is empty, and safe to release. */
+/* A zeroed request is empty, and safe to release. It owns all that it points to. */
 struct request {
-    cJSON *messages;      /* a chat; or NULL for... */
-    struct buf text;      /* ...a text to continue */
-    cJSON *template_vars; /* an object, or NULL */
-    int max_tokens;       /* 0: until the context is full */
+    bool chat;
+    cJSON *messages, *template_vars; /* of a chat */
+    cJSON *prompts;                  /* otherwise: an array of texts, or of arrays of token ids */
+    cJSON *plain_spans;              /* [start, end] byte ranges that hold no control token */
+    bool unwrapped;                  /* a text gets no BOS */
+
+    int choices; /* for each prompt */
+    int max_tokens, min_tokens;
     struct sampling sampling;
-    const char *const *stops; /* borrowed from the settings */
+    char **stops;
     size_t stop_count;
+    struct token_list stop_tokens;
+    bool ignore_eos;
+    struct page_name cache_salt;
+    double arrived, timeout; /* on clock_seconds, and in seconds; a timeout of 0 is none */
+
+    /* What the response shows. */
+    bool echo, logprobs, token_ids;
+    int top_logprobs;
+    bool stream, final_usage, continuous_usage;
     time_t created;
+    uint64_t id; /* 0: derived from the prompt and the seed */
 };
 
-/* `content` is UTF-8 and may hold NULs. */
+/* The texts must be UTF-8, and may hold NULs. */
 bool request_add_message(struct request *request, const char *role, const char *content,
                          size_t length, struct error *err);
+bool request_add_text(struct request *request, const char *text, size_t length, struct error *err);
 
-/* Consumes the sampling options and, if the request has messages, the template's variables. Draws
- * a seed if none is set. `created` honours SOURCE_DATE_EPOCH. */
+/* Consumes the sampling options and, for a chat, the template's variables. Draws a seed if none is
+ * set. */
 bool request_apply_settings(struct request *request, struct settings *settings, struct error *err);
+/* The template variables that the settings give, as an object. Free it whatever the result. */
+bool request_default_vars(struct settings *settings, cJSON **vars, struct error *err);
+/* The time, or SOURCE_DATE_EPOCH. */
+bool request_clock(time_t *now, struct error *err);
 
+/* Frees the JSON trees, which are large, once they have been tokenized. */
+void request_drop_input(struct request *request);
 void request_release(struct request *request);

@@ -30,6 +30,8 @@ struct error *error_set(struct error *err, enum error_kind kind, int errnum, con
     compose(err, format, args, errnum ? strerror_r(errnum, cause, sizeof cause) : NULL);
     va_end(args);
     err->kind = kind;
+    err->cause = CAUSE_UNSTATED;
+    *err->field = '\0';
     return err;
 }
 
@@ -39,5 +41,14 @@ struct error *error_add_context(struct error *err, const char *format, ...) {
     va_start(args, format);
     compose(err, format, args, inner.message);
     va_end(args);
+    return err;
+}
+
+struct error *error_add_cause(struct error *err, enum error_cause cause, const char *field) {
+    if (err->cause == CAUSE_UNSTATED) {
+        err->cause = cause;
+        snprintf(err->field, sizeof err->field, "%s", field);
+        utf8_make_printable(err->field);
+    }
     return err;
 }

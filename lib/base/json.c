@@ -37,6 +37,16 @@ bool json_to_int(const cJSON *node, int64_t *value) {
     return true;
 }
 
+bool json_holds_nul(const cJSON *node) {
+    if ((node->string && strstr(node->string, JSON_PACKED_NUL)) ||
+        (cJSON_IsString(node) && strstr(node->valuestring, JSON_PACKED_NUL)))
+        return true;
+    for (const cJSON *child = node->child; child; child = child->next)
+        if (json_holds_nul(child))
+            return true;
+    return false;
+}
+
 /* Appends `string` with `nul` in place of each packed NUL. */
 static void add_unpacked(struct buf *out, const char *string, const char *nul, size_t nul_length) {
     for (const char *found; (found = strstr(string, JSON_PACKED_NUL)); string = found + 2) {
@@ -55,7 +65,7 @@ bool json_read_bool(const cJSON *object, const char *key, bool *value, struct er
     if (!member)
         return true;
     if (!cJSON_IsBool(member))
-        return error_fail(err, "'%s' must be true or false", key);
+        return error_refuse(err, CAUSE_INVALID, key, "'%s' must be true or false", key);
     *value = cJSON_IsTrue(member);
     return true;
 }
@@ -67,7 +77,8 @@ bool json_read_int(const cJSON *object, const char *key, int min, int max, int *
     if (!member)
         return true;
     if (!json_to_int(member, &whole) || whole < min || whole > max)
-        return error_fail(err, "'%s' must be a whole number from %d to %d", key, min, max);
+        return error_refuse(err, CAUSE_INVALID, key, "'%s' must be a whole number from %d to %d",
+                            key, min, max);
     *value = (int)whole;
     return true;
 }
@@ -77,7 +88,7 @@ bool json_read_number(const cJSON *object, const char *key, double *value, struc
     if (!member)
         return true;
     if (!cJSON_IsNumber(member) || !isfinite(member->valuedouble))
-        return error_fail(err, "'%s' must be a finite number", key);
+        return error_refuse(err, CAUSE_INVALID, key, "'%s' must be a finite number", key);
     *value = member->valuedouble;
     return true;
 }
@@ -87,7 +98,7 @@ bool json_read_string(const cJSON *object, const char *key, const char **value, 
     if (!member)
         return true;
     if (!cJSON_IsString(member))
-        return error_fail(err, "'%s' must be a string", key);
+        return error_refuse(err, CAUSE_INVALID, key, "'%s' must be a string", key);
     *value = member->valuestring;
     return true;
 }
@@ -96,6 +107,12 @@ cJSON *json_new_int(int64_t value) {
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, value);
     return cJSON_CreateRaw(digits);
+}
+
+cJSON *json_new_raw(struct buf *text) {
+    cJSON *node = text->failed ? NULL : cJSON_CreateRaw(buf_str(text));
+    buf_release(text);
+    return node;
 }
 
 cJSON *json_new_text(const char *text, size_t length) {
@@ -153,6 +170,11 @@ void json_print(const cJSON *node, bool indented, struct buf *out) {
     else
         out->failed = true;
     cJSON_free(text);
+}
+
+void json_print_and_free(cJSON *node, struct buf *out) {
+    json_print(node, false, out);
+    cJSON_Delete(node);
 }
 
 cJSON *json_borrow(const cJSON *node) {

@@ -14,7 +14,8 @@ enum { JSON_MAX_DEPTH = 256 };
 
 /* Parses one document, after an optional BOM. Refuses invalid UTF-8, bad escapes and numbers,
  * repeated keys, trailing text, and more than `max_values` values (a node takes about 100 bytes).
- * The message gives the line or key; the caller adds the input's name. Free with cJSON_Delete. */
+ * The message gives the line or key; the caller adds the input's name. The error's field is the
+ * outermost member in which the text goes wrong. Free with cJSON_Delete. */
 cJSON *json_parse(const char *text, size_t length, size_t max_values, struct error *err);
 /* The same, for a document that must be an object. */
 cJSON *json_parse_object(const char *text, size_t length, size_t max_values, struct error *err);
@@ -26,6 +27,8 @@ const cJSON *json_get(const cJSON *object, const char *key);
 bool json_is_integer(const cJSON *node);
 /* The exact value of a whole number; false if `node` is none or does not fit. */
 bool json_to_int(const cJSON *node, int64_t *value);
+/* Whether any string or key of the tree holds U+0000. */
+bool json_holds_nul(const cJSON *node);
 /* Appends a tree's string or key to `out`, with its NULs restored. */
 void json_unpack_string(const char *string, struct buf *out);
 
@@ -40,6 +43,9 @@ bool json_read_string(const cJSON *object, const char *key, const char **value, 
 /* Nodes for what cJSON's own constructors get wrong: all 64 bits, and text with NULs. */
 cJSON *json_new_int(int64_t value);
 cJSON *json_new_text(const char *text, size_t length);
+/* A node that prints as the JSON in `text`, which is released. It takes far less room than a tree.
+ */
+cJSON *json_new_raw(struct buf *text);
 /* A file name need not be UTF-8: bytes that JSON cannot carry become '?'. */
 cJSON *json_new_path(const char *path);
 /* A node that shares the contents of `node`, which must outlive it. NULL when memory runs out. */
@@ -57,3 +63,5 @@ void json_push(cJSON **array, cJSON *item);
 /* Appends `node` to `out` on one line, or indented, with numbers as they were spelled. A NULL node,
  * which is what cJSON's constructors give when memory runs out, marks `out` as failed. */
 void json_print(const cJSON *node, bool indented, struct buf *out);
+/* The same on one line, for a tree that has no other use. */
+void json_print_and_free(cJSON *node, struct buf *out);

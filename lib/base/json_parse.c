@@ -1,6 +1,7 @@
 /* json_parse: a scan before cJSON that refuses what it would let through, and a walk after it
  * that restores what it drops. */
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "lib/base/json.h"
@@ -27,8 +28,31 @@ struct scan {
     struct error *err;
 };
 
+/* Blames the member of the outermost object that is open at `end`. The text need not be valid. */
+static bool blame_member(const char *text, size_t end, struct error *err) {
+    char key[sizeof err->field] = "";
+    size_t string = 0, string_end = 0;
+    int depth = 0;
+    for (size_t at = 0; at < end; at++) {
+        char c = text[at];
+        depth += (c == '[' || c == '{') - (c == ']' || c == '}');
+        if (c == '"') {
+            for (string = ++at; at < end && text[at] != '"'; at++)
+                at += text[at] == '\\';
+            string_end = at;
+        } else if (depth == 1 && c == ':') {
+            snprintf(key, sizeof key, "%.*s", (int)MIN(string_end - string, sizeof key - 1),
+                     text + string);
+        } else if (depth < 1 || (depth == 1 && c == ',')) {
+            *key = '\0';
+        }
+    }
+    return error_blame(err, CAUSE_INVALID, key);
+}
+
 static bool scan_fail(const struct scan *s, const char *what) {
-    return error_fail(s->err, "line %zu: %s", utf8_line_at(s->text, s->at), what);
+    error_fail(s->err, "line %zu: %s", utf8_line_at(s->text, s->at), what);
+    return blame_member(s->text, s->at, s->err);
 }
 
 static unsigned char peek(const struct scan *s, size_t ahead) {
@@ -106,7 +130,8 @@ static bool scan_punctuation(struct scan *s, unsigned char c) {
     if (s->depth > JSON_MAX_DEPTH)
         return scan_fail(s, "arrays and objects are nested more than 256 deep");
     if (s->values > s->max_values)
-        return error_fail(s->err, "more than the limit of %zu JSON values", s->max_values);
+        return error_fail(s->err, "more than the limit of %zu JSON values", s->max_values) ||
+               blame_member(s->text, s->at, s->err);
     if (c < ' ' && c != '\n' && c != '\r' && c != '\t')
         return scan_fail(s, "invalid JSON: a control character");
     s->at++;
@@ -144,12 +169,14 @@ static cJSON *build_tree(const struct scan *s) {
                        : s->depth ? "invalid JSON: a bracket is not closed, or the text is cut off"
                                   : "invalid JSON";
     error_fail(s->err, "line %zu: %s", utf8_line_at(text, at), what);
+    blame_member(text, at, s->err);
     cJSON_Delete(root);
     return NULL;
 }
 
 static bool repeated_key(const cJSON *member, struct error *err) {
-    return error_fail(err, "the key '%.200s' appears twice in one object", member->string);
+    return error_refuse(err, CAUSE_INVALID, member->string,
+                        "the key '%.200s' appears twice in one object", member->string);
 }
 
 static bool check_keys(const cJSON *object, struct error *err) {
@@ -200,7 +227,9 @@ cJSON *json_parse(const char *text, size_t length, size_t max_values, struct err
         .max_values = max_values,
         .err = err,
     };
-    cJSON *root = utf8_check(s.text, s.length, err) && scan_text(&s) ? build_tree(&s) : NULL;
+    bool is_text = utf8_check(s.text, s.length, err) ||
+                   blame_member(s.text, utf8_valid_prefix(s.text, s.length), err);
+    cJSON *root = is_text && scan_text(&s) ? build_tree(&s) : NULL;
     s.numbers = 0;
     if (root && !finish_node(&s, root)) {
         cJSON_Delete(root);

@@ -33,7 +33,8 @@ static struct phrase say_amount(const struct progress *meter, double amount) {
     if (!meter->unit)
         return say_bytes(amount);
     struct phrase phrase;
-    snprintf(phrase.text, sizeof phrase.text, "%.0f %s", amount, meter->unit);
+    int decimals = amount < 10 && amount != (int)amount ? 2 : 0;
+    snprintf(phrase.text, sizeof phrase.text, "%.*f %s", decimals, amount, meter->unit);
     return phrase;
 }
 
@@ -102,8 +103,9 @@ void progress_update(struct progress *meter, uint64_t done) {
     meter->first = MIN(meter->first, done);
     if (now < meter->next_report || !log_shows(LOG_INFO))
         return;
-    char figures[128];
-    progress_describe(meter, now - meter->start, figures, sizeof figures);
+    char figures[192];
+    progress_describe(meter, now - meter->start, figures, sizeof figures - sizeof meter->note);
+    memcpy(figures + strlen(figures), meter->note, sizeof meter->note);
     if (meter->terminal)
         draw_bar(meter, figures);
     else

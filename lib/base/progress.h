@@ -10,6 +10,7 @@
 struct progress {
     char label[128];
     const char *unit;     /* what is counted; NULL, as progress_start leaves it, for bytes */
+    char note[48];        /* follows the figures */
     uint64_t done, total; /* a total of 0 is unknown */
     uint64_t first;       /* what was done before the start, which the rate leaves out */
     double start, next_report;

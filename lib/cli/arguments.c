@@ -20,13 +20,18 @@ static char *replace_all(char *text, const char *old, const char *fresh) {
 static void fill_table(unsigned groups, struct poptOption *table) {
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct option_spec *option = &option_table[id];
+        const struct poptOption entry = {
+            .longName = option->name,
+            .shortName = option->letter,
+            .argInfo = option->type == TYPE_SWITCH ? POPT_ARG_NONE : POPT_ARG_STRING,
+            .val = (int)id + 1,
+        };
         if (option->group & groups)
-            *table++ = (struct poptOption){
-                .longName = option->name,
-                .shortName = option->letter,
-                .argInfo = option->type == TYPE_SWITCH ? POPT_ARG_NONE : POPT_ARG_STRING,
-                .val = (int)id + 1,
-            };
+            *table++ = entry;
+        if (option->group & groups && option->alias) {
+            *table = entry;
+            table++->longName = option->alias;
+        }
     }
 }
 
@@ -77,7 +82,7 @@ static char **copy_operands(poptContext context, int most, struct error *err) {
 
 char **arguments_parse(const struct tool *tool, int argc, char **argv, struct settings *settings,
                        struct error *err) {
-    struct poptOption table[OPTION_COUNT + 1] = {0};
+    struct poptOption table[2 * OPTION_COUNT + 1] = {0};
     fill_table(tool->groups, table);
     for (int i = 1; i < argc; i++)
         replace_all(argv[i], POPT_MACRO, MASKED_MACRO);

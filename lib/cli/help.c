@@ -9,6 +9,8 @@ static void describe(const struct option_spec *option, struct buf *text) {
     const char *fallback = option->fallback ? option->fallback : option->derived;
     buf_set_length(text, 0);
     buf_add_str(text, option->help);
+    if (option->alias)
+        buf_printf(text, " Also called --%s.", option->alias);
     if (fallback)
         buf_printf(text, " Default: %s.", fallback);
     if (option->env)

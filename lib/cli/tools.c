@@ -1,18 +1,36 @@
 #include "lib/cli/tools.h"
 
 #define RUNS_MODELS (GROUP_MODEL | GROUP_ENGINE | GROUP_ROPE | GROUP_GENERAL)
+#define ANSWERS_REQUESTS (GROUP_API | GROUP_SAMPLING | GROUP_CHAT | GROUP_PREFIX | RUNS_MODELS)
 
 const struct tool tool_gen = {
     .name = "met-gen",
-    .summary = "answer a prompt with a language model",
-    .groups = GROUP_GEN | GROUP_SAMPLING | GROUP_CHAT | RUNS_MODELS,
+    .summary = "answer prompts with a language model",
+    .groups = GROUP_GEN | GROUP_BATCH | GROUP_CLIENT | ANSWERS_REQUESTS,
     .usage = "  met-gen [options] [PROMPT...]    no PROMPT: stdin; \"-\" puts stdin there\n"
+             "  met-gen --lines [--template JINJA]\n"
+             "  met-gen --batch FILE [-o OUT] [--resume]\n"
              "  met-gen --tokenize [TEXT...]\n"
              "  met-gen --detokenize [IDS...]\n",
     .examples = "  echo 'Why is the sky blue?' | met-gen -m HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "  git diff | met-gen -m ./model 'Write a commit message for this:' -\n"
                 "  met-gen -m ./model --raw -n 50 -t 0.8 --seed 1 'Once upon a time'\n"
+                "  met-gen -m ./model --lines --template 'In French: {{ line }}' < words.txt\n"
+                "  met-gen -m ./model --batch requests.jsonl -o answers.jsonl --resume\n"
+                "  met-gen --server localhost:8888 'Why is the sky blue?'\n"
                 "  met-gen -m ./model --tokenize < notes.txt | jq length\n",
+};
+
+const struct tool tool_serve = {
+    .name = "met-serve",
+    .summary = "serve a language model through OpenAI's API",
+    .groups = GROUP_SERVE | ANSWERS_REQUESTS,
+    .usage = "  met-serve [options] MODEL\n",
+    .examples =
+        "  met-serve HuggingFaceTB/SmolLM2-135M-Instruct\n"
+        "  curl localhost:8888/v1/completions -d '{\"prompt\": \"Once\", \"max_tokens\": 20}'\n"
+        "  met-serve ./model --bind 0.0.0.0 --auth-tokens-file tokens.txt\n"
+        "  met-serve ./model --bind unix:/run/met.sock --warmup-prompt system.txt\n",
 };
 
 const struct tool tool_bench = {
@@ -31,4 +49,4 @@ const struct tool tool_bench = {
                 "  met-bench serve localhost:8888 --rate 2 --require 'p99_ttft_ms<=500'\n",
 };
 
-const struct tool *const tool_list[] = {&tool_gen, &tool_bench, NULL};
+const struct tool *const tool_list[] = {&tool_gen, &tool_serve, &tool_bench, NULL};

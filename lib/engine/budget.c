@@ -66,13 +66,15 @@ bool budget_plan(struct runner *runner, uint64_t available, struct settings *set
         .available = available,
         .weights = binding_bytes(&runner->model->binding),
         .activations =
-            forward_activation_bytes(d, step->sequences + step->prefill_rows, step->sequences),
+            forward_activation_bytes(d, scheduler_most_rows(step), scheduler_most_outputs(step)),
     };
     uint64_t page_bytes = forward_page_bytes(d, runner->kv_format);
     if (!plan_pages(runner, settings, page_bytes, err) || !plan_context(runner, settings, err))
         return false;
     int64_t usable = (int64_t)step->sequences * CEIL_DIV(runner->limits.max_seq_len, PAGE_TOKENS);
-    step->pages = (int)MIN(step->pages, usable);
+    step->thrifty = !settings_given(settings, OPT_KV_CACHE_MB);
+    if (step->thrifty)
+        step->pages = (int)MIN(step->pages, usable);
     runner->memory.kv_cache = step->pages * page_bytes;
     return settings_set_int(settings, OPT_KV_CACHE_MB,
                             (int64_t)CEIL_DIV(runner->memory.kv_cache, 1 << 20), FROM_DEFAULT, err);

@@ -1,134 +1,258 @@
 #include "lib/engine/engine.h"
 
-#include <stdlib.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/eventfd.h>
 
 #include "lib/base/util.h"
 
+TAILQ_HEAD(job_list, job);
+
 struct engine {
     struct stepper stepper;
-    int max_seq_len;
+    struct engine_limits limits;
     struct scheduler *scheduler;
     struct sampler *sampler;
+    pthread_t thread;
+
+    /* The engine's thread holds this except while it computes. It guards what follows, and the
+     * engine's fields of each job. */
+    pthread_mutex_t mutex;
+    pthread_cond_t work_came, job_ended;
+    struct job_list arrivals, jobs;
+    int admitted;
+    bool timed_out, closing;
+    struct engine_stats stats;
 };
+
+static void publish(struct generation *g) {
+    g->published = (struct generation_state){g->sequence.count, g->finish};
+    if (g->finish || g->job->streams)
+        eventfd_write(g->job->waker, 1);
+}
+
+static void retire(struct engine *engine, struct generation *g, double now) {
+    struct engine_stats *stats = &engine->stats;
+    struct job *job = g->job;
+    g->last_slot = g->sequence.running ? g->sequence.slot : -1;
+    stats->running -= g->sequence.running;
+    scheduler_remove(engine->scheduler, &g->sequence);
+    stats->held_pages = stats->pages - page_pool_available(scheduler_pages(engine->scheduler));
+    stats->finishes[g->finish]++;
+    histogram_add(&stats->total_time, now - job->arrived, LATENCY_UNIT);
+    histogram_add(&stats->answer_length, g->sequence.count - g->prompt_count, LENGTH_UNIT);
+    engine->admitted--;
+    publish(g);
+    if (--job->unfinished)
+        return;
+    TAILQ_REMOVE(&engine->jobs, job, link);
+    if (job->cancelled)
+        pthread_cond_broadcast(&engine->job_ended);
+}
+
+static void take_arrivals(struct engine *engine) {
+    struct job *job;
+    TAILQ_FOREACH(job, &engine->arrivals, link)
+        for (int i = 0; i < job->count; i++)
+            scheduler_add(engine->scheduler, &job->generations[i]->sequence);
+    TAILQ_CONCAT(&engine->jobs, &engine->arrivals, link);
+}
+
+static void end_unwanted_jobs(struct engine *engine, double now) {
+    for (struct job *job = TAILQ_FIRST(&engine->jobs), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        bool late = engine->timed_out || (job->deadline && now >= job->deadline);
+        for (int i = 0; (late || job->cancelled) && i < job->count; i++) {
+            struct generation *g = job->generations[i];
+            if (g->finish)
+                continue;
+            g->finish = job->cancelled ? FINISH_CANCELLED : FINISH_TIMEOUT;
+            retire(engine, g, now);
+        }
+    }
+}
+
+/* Jobs begin in the order of their arrival. */
+static void count_plan(struct engine *engine, const struct plan *plan, double now) {
+    struct engine_stats *stats = &engine->stats;
+    stats->running = plan->running;
+    stats->preemptions += plan->preempted;
+    stats->held_pages = stats->pages - page_pool_available(scheduler_pages(engine->scheduler));
+    struct job *job;
+    TAILQ_FOREACH(job, &engine->jobs, link) {
+        if (job->began)
+            continue;
+        if (!job->generations[0]->sequence.running)
+            break;
+        job->began = true;
+        histogram_add(&stats->queue_time, now - job->arrived, LATENCY_UNIT);
+    }
+}
+
+static struct generation *owner_of(const struct plan *plan, int output) {
+    return (struct generation *)plan->owners[output];
+}
+
+static int position_of(const struct plan *plan, int output) {
+    return plan->step.batch.rows[plan->step.outputs[output]].position;
+}
+
+static void compute(struct engine *engine, const struct plan *plan) {
+    const struct stepper *stepper = &engine->stepper;
+    stepper->run(stepper->model, &plan->step);
+    for (int i = 0; i < plan->step.output_count; i++) {
+        struct generation *g = owner_of(plan, i);
+        if (!g->finish)
+            g->finish = generation_advance(g, engine->sampler, stepper->logits(stepper->model, i),
+                                           position_of(plan, i));
+    }
+}
+
+static void count_token(struct engine_stats *stats, struct generation *g, int position,
+                        double now) {
+    stats->generated_tokens += g->sequence.count - 1 - position;
+    if (position >= g->prompt_count) {
+        histogram_add(&stats->token_gap, now - g->last_token_time, LATENCY_UNIT);
+    } else if (!g->spec.sampling.choice) {
+        stats->prompt_tokens += g->prompt_count;
+        stats->reused_tokens += g->sequence.reused;
+        histogram_add(&stats->prompt_length, g->prompt_count, LENGTH_UNIT);
+        histogram_add(&stats->first_token_time, now - g->job->arrived, LATENCY_UNIT);
+    }
+    g->last_token_time = now;
+}
+
+/* A generation's outputs lie side by side, and only the last of them can have given a token. */
+static void publish_step(struct engine *engine, const struct plan *plan, double now) {
+    for (int i = 0; i < plan->step.output_count; i++) {
+        struct generation *g = owner_of(plan, i);
+        if (i + 1 < plan->step.output_count && owner_of(plan, i + 1) == g)
+            continue;
+        bool past_prompt = position_of(plan, i) >= g->prompt_count - 1;
+        if (past_prompt)
+            count_token(&engine->stats, g, position_of(plan, i), now);
+        if (g->finish)
+            retire(engine, g, now);
+        else if (past_prompt)
+            publish(g);
+    }
+}
+
+static void *engine_main(void *argument) {
+    struct engine *engine = argument;
+    pthread_mutex_lock(&engine->mutex);
+    while (!engine->closing) {
+        double now = clock_seconds();
+        take_arrivals(engine);
+        end_unwanted_jobs(engine, now);
+        if (TAILQ_EMPTY(&engine->jobs)) {
+            pthread_cond_wait(&engine->work_came, &engine->mutex);
+            continue;
+        }
+        struct plan plan = scheduler_plan(engine->scheduler);
+        count_plan(engine, &plan, now);
+        pthread_mutex_unlock(&engine->mutex);
+        compute(engine, &plan);
+        pthread_mutex_lock(&engine->mutex);
+        publish_step(engine, &plan, clock_seconds());
+    }
+    pthread_mutex_unlock(&engine->mutex);
+    return NULL;
+}
+
+/* Signals belong to the program around the library, so the thread takes none. */
+static bool start_thread(struct engine *engine, struct error *err) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    errno = pthread_create(&engine->thread, NULL, engine_main, engine);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return !errno || error_errno(err, "cannot start the engine's thread");
+}
+
+static void free_parts(struct engine *engine) {
+    scheduler_free(engine->scheduler);
+    sampler_free(engine->sampler);
+    free(engine);
+}
 
 struct engine *engine_new(struct stepper stepper, const struct engine_limits *limits,
                           struct error *err) {
     struct engine *engine = malloc(sizeof *engine);
-    if (engine) {
-        *engine = (struct engine){stepper, limits->max_seq_len, scheduler_new(&limits->scheduler),
-                                  sampler_new(stepper.vocab)};
-        if (engine->scheduler && engine->sampler)
-            return engine;
+    if (!engine) {
+        error_memory(err);
+        return NULL;
     }
-    engine_free(engine);
-    error_memory(err);
+    *engine = (struct engine){
+        .stepper = stepper,
+        .limits = *limits,
+        .scheduler = scheduler_new(&limits->scheduler),
+        .sampler = sampler_new(stepper.vocab),
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .work_came = PTHREAD_COND_INITIALIZER,
+        .job_ended = PTHREAD_COND_INITIALIZER,
+        .arrivals = TAILQ_HEAD_INITIALIZER(engine->arrivals),
+        .jobs = TAILQ_HEAD_INITIALIZER(engine->jobs),
+        .stats.pages = limits->scheduler.pages,
+    };
+    if (engine->scheduler && engine->sampler ? start_thread(engine, err) : error_memory(err))
+        return engine;
+    free_parts(engine);
     return NULL;
 }
 
 void engine_free(struct engine *engine) {
     if (!engine)
         return;
-    scheduler_free(engine->scheduler);
-    sampler_free(engine->sampler);
-    free(engine);
+    pthread_mutex_lock(&engine->mutex);
+    engine->closing = true;
+    pthread_cond_signal(&engine->work_came);
+    pthread_mutex_unlock(&engine->mutex);
+    pthread_join(engine->thread, NULL);
+    free_parts(engine);
 }
 
-bool engine_check_prompt(const struct token_list *prompt, int vocab, int max_seq_len,
-                         struct error *err) {
-    if (!prompt->count)
-        return error_fail(err, "the prompt has no tokens");
-    if (prompt->count >= (size_t)max_seq_len)
-        return error_fail(
-            err,
-            "the prompt has %zu tokens, but the context holds %d, the answer "
-            "included; shorten it, or enlarge the context (--max-seq-len, --rope-scale)",
-            prompt->count, max_seq_len);
-    for (size_t i = 0; i < prompt->count; i++)
-        if (prompt->ids[i] < 0 || prompt->ids[i] >= vocab)
-            return error_fail(err, "the prompt holds token %d, but the model has only %d tokens",
-                              prompt->ids[i], vocab);
-    return true;
-}
-
-static void free_generation(struct generation *g) {
-    free(g->sequence.tokens);
-    free(g->sequence.pages);
-    buf_release(&g->text.reasoning);
-    buf_release(&g->text.answer);
-    output_free(g->output);
-    free(g);
-}
-
-struct generation *engine_submit(struct engine *engine, const struct generation_spec *spec,
-                                 struct error *err) {
-    if (!engine_check_prompt(spec->prompt, engine->stepper.vocab, engine->max_seq_len, err))
-        return NULL;
-    struct generation *g = calloc(1, sizeof *g);
-    if (!g) {
-        error_memory(err);
-        return NULL;
+bool engine_submit(struct engine *engine, struct job *job) {
+    for (int i = 0; i < job->count; i++)
+        job->generations[i]->job = job;
+    pthread_mutex_lock(&engine->mutex);
+    bool fits =
+        !engine->limits.admitted || engine->admitted + job->count <= engine->limits.admitted;
+    if (fits) {
+        engine->admitted += job->unfinished = job->count;
+        TAILQ_INSERT_TAIL(&engine->arrivals, job, link);
+        pthread_cond_signal(&engine->work_came);
     }
-    g->sequence.count = g->prompt_count = (int)spec->prompt->count;
-    g->most_tokens = spec->max_tokens ? spec->max_tokens : INT32_MAX;
-    g->sampling = spec->sampling;
-    g->end_tokens = spec->end_tokens;
-    size_t longest = MIN((size_t)g->prompt_count + g->most_tokens, (size_t)engine->max_seq_len);
-    g->sequence.tokens = malloc(longest * sizeof(int32_t));
-    g->sequence.pages = malloc(CEIL_DIV(longest, PAGE_TOKENS) * sizeof(int32_t));
-    g->output = output_new(spec->tokenizer, &spec->rules, err);
-    if (!g->output || !((g->sequence.tokens && g->sequence.pages) || error_memory(err))) {
-        free_generation(g);
-        return NULL;
-    }
-    memcpy(g->sequence.tokens, spec->prompt->ids, spec->prompt->count * sizeof(int32_t));
-    scheduler_add(engine->scheduler, &g->sequence);
-    return g;
+    pthread_mutex_unlock(&engine->mutex);
+    return fits;
 }
 
-void engine_release(struct engine *engine, struct generation *g) {
-    if (!g)
-        return;
-    if (!g->finish)
-        scheduler_remove(engine->scheduler, &g->sequence);
-    free_generation(g);
+void engine_withdraw(struct engine *engine, struct job *job) {
+    pthread_mutex_lock(&engine->mutex);
+    job->cancelled = job->unfinished;
+    while (job->unfinished)
+        pthread_cond_wait(&engine->job_ended, &engine->mutex);
+    pthread_mutex_unlock(&engine->mutex);
 }
 
-static bool is_end_token(const struct generation *g, int32_t token) {
-    for (size_t i = 0; i < g->end_tokens->count; i++)
-        if (g->end_tokens->ids[i] == token)
-            return true;
-    return false;
+void engine_time_out(struct engine *engine) {
+    pthread_mutex_lock(&engine->mutex);
+    engine->timed_out = true;
+    pthread_mutex_unlock(&engine->mutex);
 }
 
-/* Samples and records one token, and says whether that ends the generation. */
-static enum finish advance(struct engine *engine, struct generation *g, float *logits) {
-    struct sequence *sequence = &g->sequence;
-    int32_t token =
-        sampler_pick(engine->sampler, logits, &g->sampling,
-                     (struct history){sequence->tokens, sequence->count, g->prompt_count});
-    if (token < 0)
-        return FINISH_BAD_LOGITS;
-    sequence->tokens[sequence->count++] = token;
-    if (is_end_token(g, token) || output_add(g->output, token, &g->text))
-        return FINISH_STOP;
-    if (sequence->count - g->prompt_count == g->most_tokens)
-        return FINISH_MAX_TOKENS;
-    return sequence->count == engine->max_seq_len ? FINISH_CONTEXT_FULL : FINISH_NONE;
+struct engine_stats engine_stats(struct engine *engine) {
+    pthread_mutex_lock(&engine->mutex);
+    struct engine_stats stats = engine->stats;
+    stats.waiting = engine->admitted - stats.running;
+    pthread_mutex_unlock(&engine->mutex);
+    return stats;
 }
 
-bool engine_step(struct engine *engine) {
-    const struct stepper *stepper = &engine->stepper;
-    struct plan plan = scheduler_plan(engine->scheduler);
-    if (!plan.step.batch.count)
-        return false;
-    stepper->run(stepper->model, &plan.step);
-    for (int i = 0; i < plan.step.output_count; i++) {
-        struct generation *g = (struct generation *)plan.sampled[i];
-        g->finish = advance(engine, g, stepper->logits(stepper->model, i));
-        if (g->finish) {
-            output_finish(g->output, &g->text);
-            scheduler_remove(engine->scheduler, &g->sequence);
-        }
-    }
-    return true;
+void engine_reset_stats(struct engine *engine) {
+    pthread_mutex_lock(&engine->mutex);
+    const struct engine_stats old = engine->stats;
+    engine->stats = (struct engine_stats){
+        .running = old.running, .held_pages = old.held_pages, .pages = old.pages};
+    pthread_mutex_unlock(&engine->mutex);
 }

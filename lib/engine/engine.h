@@ -1,9 +1,8 @@
-/* Runs generations side by side: schedule, forward, sample. All calls come from one thread. */
+/* Runs generations side by side on a thread of its own: schedule, forward, sample. That thread owns
+ * the scheduler and the caches, and waits for no reader. Any thread may call these functions. */
 #pragma once
 
-#include "lib/engine/sampler.h"
-#include "lib/engine/scheduler.h"
-#include "lib/text/output.h"
+#include "lib/engine/stats.h"
 
 /* The model as the engine sees it: forward_run and forward_logits, or a script. */
 struct stepper {
@@ -16,51 +15,37 @@ struct stepper {
 struct engine_limits {
     struct scheduler_limits scheduler;
     int max_seq_len; /* at most the tokens that the pool holds */
+    int admitted;    /* sequences that run or wait; 0: any number */
 };
 
-struct generation_spec {
-    const struct token_list *prompt; /* copied */
-    int max_tokens;                  /* 0, or more than fits: until the context is full */
-    struct sampling sampling;
-    const struct token_list *end_tokens; /* these outlive the generation */
-    const struct tokenizer *tokenizer;
-    struct output_rules rules;
-};
+/* One request's generations. The owner sets the first group of fields and zeroes the rest. */
+struct job {
+    struct generation **generations;
+    int count;
+    double arrived, deadline; /* on clock_seconds; a deadline of 0 is none */
+    int waker;                /* an eventfd, signalled when a generation finishes... */
+    bool streams;             /* ...and, if this is set, for each token */
 
-enum finish {
-    FINISH_NONE,
-    FINISH_STOP,         /* an end token or a stop string */
-    FINISH_MAX_TOKENS,   /* the request's limit */
-    FINISH_CONTEXT_FULL, /* the engine's */
-    FINISH_BAD_LOGITS,
-};
-
-/* The owner reads the first four fields between steps, and may drain `text`. */
-struct generation {
-    struct sequence sequence; /* its tokens are the prompt's, then the generated ones */
-    int prompt_count;
-    enum finish finish;
-    struct output_text text;
-
-    int most_tokens;
-    struct sampling sampling;
-    const struct token_list *end_tokens;
-    struct output *output;
+    int unfinished;
+    bool began;
+    atomic_bool cancelled;
+    TAILQ_ENTRY(job) link;
 };
 
 struct engine;
 
 struct engine *engine_new(struct stepper stepper, const struct engine_limits *limits,
                           struct error *err);
+/* Every job must have been withdrawn. */
 void engine_free(struct engine *engine);
 
-/* Refuses a prompt that is empty, leaves no room for an answer, or has a token out of range. */
-bool engine_check_prompt(const struct token_list *prompt, int vocab, int max_seq_len,
-                         struct error *err);
+/* Queues all of the job's generations, or none if that would admit too many. */
+bool engine_submit(struct engine *engine, struct job *job);
+/* Cancels what is unfinished, and returns, within one step, once the engine has let go of it. */
+void engine_withdraw(struct engine *engine, struct job *job);
+/* Ends every job, present and future, as if its deadline had passed. */
+void engine_time_out(struct engine *engine);
 
-struct generation *engine_submit(struct engine *engine, const struct generation_spec *spec,
-                                 struct error *err);
-/* Advances the unfinished generations. Returns false if there was none. */
-bool engine_step(struct engine *engine);
-/* Frees a generation, and so cancels an unfinished one. */
-void engine_release(struct engine *engine, struct generation *generation);
+/* The figures cover all that has been published. */
+struct engine_stats engine_stats(struct engine *engine);
+void engine_reset_stats(struct engine *engine);

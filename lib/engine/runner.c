@@ -106,8 +106,8 @@ bool runner_start(struct runner *runner, struct error *err) {
         return error_memory(err);
     const struct scheduler_limits *step = &runner->limits.scheduler;
     const struct forward_limits limits = {
-        .rows = step->sequences + step->prefill_rows,
-        .outputs = step->sequences,
+        .rows = scheduler_most_rows(step),
+        .outputs = scheduler_most_outputs(step),
         .max_seq_len = runner->limits.max_seq_len,
         .pages = step->pages,
         .kv_format = runner->kv_format,

@@ -2,7 +2,6 @@
  * into buckets: the vocabulary is never sorted. */
 #include "lib/engine/sampler.h"
 
-#include <stdbool.h>
 #include <stdlib.h>
 
 #include "kernels/elementary.h"
@@ -20,6 +19,7 @@ struct sampler {
     int vocab;
     float octave[OCTAVE_STEPS]; /* 2^(WEIGHT_BITS - i / OCTAVE_STEPS) */
     int32_t *counts;            /* by token; all zero between calls */
+    float *adjusted;            /* logits with biases and penalties */
     int count;
     struct candidate candidates[]; /* in the order of their ids */
 };
@@ -32,15 +32,18 @@ struct sampler *sampler_new(int vocab) {
     for (int i = 0; i < OCTAVE_STEPS; i++)
         s->octave[i] = ldexpf(elementary_exp((float)(-M_LN2 * i / OCTAVE_STEPS)), WEIGHT_BITS);
     s->counts = calloc(vocab, sizeof *s->counts);
-    if (s->counts)
+    s->adjusted = calloc(vocab, sizeof *s->adjusted);
+    if (s->counts && s->adjusted)
         return s;
-    free(s);
+    sampler_free(s);
     return NULL;
 }
 
 void sampler_free(struct sampler *s) {
-    if (s)
-        free(s->counts);
+    if (!s)
+        return;
+    free(s->counts);
+    free(s->adjusted);
     free(s);
 }
 
@@ -48,8 +51,6 @@ void sampler_free(struct sampler *s) {
 static void penalize(struct sampler *s, float *logits, const struct sampling *sampling,
                      struct history history) {
     float scale = sampling->repetition_penalty;
-    if (scale == 1 && !sampling->presence_penalty && !sampling->frequency_penalty)
-        return;
     for (int i = 0; i < history.count; i++) { /* 1 for being seen, plus the uses in the output */
         int32_t *count = &s->counts[history.tokens[i]];
         *count += !*count + (i >= history.prompt_count);
@@ -63,6 +64,23 @@ static void penalize(struct sampler *s, float *logits, const struct sampling *sa
         if (uses)
             logits[token] -= sampling->presence_penalty + sampling->frequency_penalty * (float)uses;
     }
+}
+
+static const float *adjust(struct sampler *s, const float *logits, const struct sampling *sampling,
+                           struct history history) {
+    bool penalized = sampling->repetition_penalty != 1 || sampling->presence_penalty ||
+                     sampling->frequency_penalty;
+    if (!penalized && !sampling->bias_count && !history.banned_count)
+        return logits;
+    memcpy(s->adjusted, logits, s->vocab * sizeof *logits);
+    for (int i = 0; i < sampling->bias_count; i++)
+        s->adjusted[sampling->biases[i].token] += sampling->biases[i].bias;
+    if (penalized)
+        penalize(s, s->adjusted, sampling, history);
+    for (int i = 0; i < history.banned_count; i++)
+        if (history.banned[i] < s->vocab)
+            s->adjusted[history.banned[i]] = -INFINITY;
+    return s->adjusted;
 }
 
 static int32_t likeliest(const float *logits, int vocab) {
@@ -156,9 +174,9 @@ static int32_t draw(const struct sampler *s, const struct sampling *sampling, in
     return c->token;
 }
 
-int32_t sampler_pick(struct sampler *s, float *logits, const struct sampling *sampling,
+int32_t sampler_pick(struct sampler *s, const float *logits, const struct sampling *sampling,
                      struct history history) {
-    penalize(s, logits, sampling, history);
+    logits = adjust(s, logits, sampling, history);
     int32_t best = likeliest(logits, s->vocab);
     if (best < 0 || sampling->temperature == 0)
         return best;
@@ -170,4 +188,30 @@ int32_t sampler_pick(struct sampler *s, float *logits, const struct sampling *sa
     if (sampling->min_p > 0)
         drop_lighter(s, (uint64_t)ldexp(sampling->min_p, WEIGHT_BITS));
     return draw(s, sampling, history.count);
+}
+
+/* Lists the `top` largest logits by insertion, which few tokens get as far as. */
+static void list_leading(const float *logits, int vocab, int top, struct token_score *leading) {
+    for (int32_t token = 0; top && token < vocab; token++) {
+        if (token >= top && logits[token] <= leading[top - 1].logprob)
+            continue;
+        int at = token < top ? token : top - 1;
+        for (; at && leading[at - 1].logprob < logits[token]; at--)
+            leading[at] = leading[at - 1];
+        leading[at] = (struct token_score){token, logits[token]};
+    }
+}
+
+bool sampler_score(struct sampler *s, const float *logits, int32_t token, int top,
+                   struct token_score *scores) {
+    int32_t best = likeliest(logits, s->vocab);
+    if (best < 0)
+        return false;
+    collect(s, logits, logits[best], 1);
+    double log_total = elementary_log(ldexp((double)total_weight(s), -WEIGHT_BITS));
+    scores[0] = (struct token_score){token, logits[token]};
+    list_leading(logits, s->vocab, top, scores + 1);
+    for (int i = 0; i <= top; i++)
+        scores[i].logprob = (float)((double)scores[i].logprob - logits[best] - log_total);
+    return true;
 }

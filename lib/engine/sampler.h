@@ -2,9 +2,15 @@
  * the noise is a function of the seed, the choice and the position. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-/* Applied in transformers' order: penalties, temperature, top-k, top-p, min-p. */
+struct token_bias {
+    int32_t token; /* within the vocabulary */
+    float bias;
+};
+
+/* Applied in transformers' order: biases, penalties, temperature, top-k, top-p, min-p. */
 struct sampling {
     float temperature; /* 0: the likeliest token, and the lowest id among equals */
     float top_p, min_p;
@@ -12,6 +18,8 @@ struct sampling {
     float repetition_penalty, presence_penalty, frequency_penalty;
     int choice; /* which of a request's answers this is */
     uint64_t seed;
+    struct token_bias *biases;
+    int bias_count;
 };
 
 #define SAMPLING_GREEDY ((struct sampling){.top_p = 1, .repetition_penalty = 1})
@@ -19,6 +27,13 @@ struct sampling {
 struct history {
     const int32_t *tokens;
     int count, prompt_count;
+    const int32_t *banned; /* these cannot come next; they may lie beyond the vocabulary */
+    int banned_count;
+};
+
+struct token_score {
+    int32_t token;
+    float logprob;
 };
 
 /* Working memory for one thread. It carries nothing from one call to the next. */
@@ -28,6 +43,12 @@ struct sampler;
 struct sampler *sampler_new(int vocab);
 void sampler_free(struct sampler *sampler);
 
-/* Changes `logits`. Returns -1 if they hold a NaN or their largest is infinite. */
-int32_t sampler_pick(struct sampler *sampler, float *logits, const struct sampling *sampling,
+/* Returns -1 if the logits hold a NaN or their largest is infinite. */
+int32_t sampler_pick(struct sampler *sampler, const float *logits, const struct sampling *sampling,
                      struct history history);
+
+/* Writes the model's own log-probability of `token`, and after it those of the `top` likeliest
+ * tokens, in order, the lower id first among equals. `top` is at most the vocabulary's size.
+ * Returns false where sampler_pick would return -1. */
+bool sampler_score(struct sampler *sampler, const float *logits, int32_t token, int top,
+                   struct token_score *scores);

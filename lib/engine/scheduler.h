@@ -2,31 +2,44 @@
  * bookkeeping: it never sees a tensor. */
 #pragma once
 
-#include <sys/queue.h>
-
+#include "lib/engine/pages.h"
 #include "lib/model/forward.h"
 
-/* The owner sets the first three fields, zeroes the rest, and appends each sampled token. */
+/* The owner sets the first group of fields, zeroes the rest, and appends each sampled token. */
 struct sequence {
     int32_t *tokens;
     int count;
-    int32_t *pages; /* room for the pages of the longest that the sequence can become */
+    int logits_from;       /* the first position whose logits are still wanted; below `count` */
+    int32_t *pages;        /* room for the pages of the longest that the sequence can become */
+    struct page_name salt; /* only sequences with the same one share pages */
+
     int page_count;
     int computed; /* tokens whose keys and values are cached */
+    int furthest; /* the most that ever were, before a preemption */
+    int reused;   /* tokens that another sequence computed */
+    int named;    /* pages that `name` stands for */
+    struct page_name name;
     bool running;
+    int slot; /* its place in the latest step, while it runs */
     TAILQ_ENTRY(sequence) link;
 };
 
 struct scheduler_limits {
     int sequences, prefill_rows; /* in one step */
     int pages;
+    bool thrifty; /* see page_pool_new */
 };
 
-/* Valid until the next plan. Output i holds the logits that follow the last token of
- * `sampled[i]`. */
+/* The most rows, and the most outputs, that a step can have. */
+int scheduler_most_rows(const struct scheduler_limits *limits);
+int scheduler_most_outputs(const struct scheduler_limits *limits);
+
+/* Valid until the next plan, and it must be run before that. Output i belongs to `owners[i]`. A
+ * sequence's outputs come in the order of their positions. */
 struct plan {
     struct step step;
-    struct sequence *const *sampled;
+    struct sequence *const *owners;
+    int running, preempted; /* sequences */
 };
 
 struct scheduler;
@@ -40,8 +53,9 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
 
 /* Every running sequence that has one new token gets a row. Prompts share the prefill rows, oldest
- * first. When pages run out, the youngest sequence gives its own up and is later recomputed.
+ * first, but much shorter ones may take half of them. No position is computed that the cache or
+ * this step already has. When pages run out, the youngest sequence gives its own up and waits.
  * The plan has no rows only when there are no sequences. */
 struct plan scheduler_plan(struct scheduler *scheduler);
 
-int scheduler_free_pages(const struct scheduler *scheduler);
+struct page_pool *scheduler_pages(struct scheduler *scheduler);

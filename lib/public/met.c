@@ -1,14 +1,18 @@
 #include "lib/public/met.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "lib/api/service.h"
+#include "lib/api/reply.h"
 #include "lib/base/version.h"
 
-enum { GROUPS = GROUP_MODEL | GROUP_SAMPLING | GROUP_CHAT | GROUP_ENGINE | GROUP_ROPE };
+enum {
+    GROUPS = GROUP_MODEL | GROUP_SAMPLING | GROUP_CHAT | GROUP_ENGINE | GROUP_PREFIX | GROUP_ROPE
+};
+
+/* How often a call that gets no tokens looks for met_cancel, which cannot wake it. */
+#define CANCEL_SECONDS 0.005
 
 struct met_options {
     struct settings settings;
@@ -17,7 +21,6 @@ struct met_options {
 struct met_model {
     struct settings settings;
     struct service service;
-    pthread_mutex_t turn;
     atomic_uint cancellations;
 };
 
@@ -68,15 +71,13 @@ static bool load(met_model *model, const char *name, const met_options *options,
                     : settings_init(settings, GROUPS, err)) &&
            settings_set(settings, OPT_MODEL, name, FROM_FLAG, err) &&
            settings_read_environment(settings, err) &&
-           service_open(&model->service, settings, true, err) &&
+           service_open(&model->service, settings, SERVICE_CHAT, err) &&
            service_start(&model->service, err);
 }
 
 met_model *met_load(const char *name, const met_options *options, met_error *error) {
     struct error err;
     met_model *model = calloc(1, sizeof *model);
-    if (model)
-        pthread_mutex_init(&model->turn, NULL);
     if (report(model ? load(model, name, options, &err) : error_memory(&err), &err, error) ==
         MET_OK)
         return model;
@@ -90,7 +91,6 @@ void met_free(met_model *model) {
     runner_report(&model->service.runner);
     service_release(&model->service);
     settings_release(&model->settings);
-    pthread_mutex_destroy(&model->turn);
     free(model);
 }
 
@@ -106,16 +106,22 @@ struct call {
     met_result *result;
 };
 
-static bool pass_on(const struct call *call, met_channel channel, const struct buf *text) {
-    return !text->length || !call->on_text ||
-           !call->on_text(channel, text->data, text->length, call->user);
+static bool pass_on(const struct call *call, met_channel channel, const char *text, size_t length) {
+    return !length || !call->on_text || !call->on_text(channel, text, length, call->user);
 }
 
-static bool listen(const struct output_text *fresh, void *context) {
-    const struct call *call = context;
-    return pass_on(call, MET_REASONING, &fresh->reasoning) &&
-           pass_on(call, MET_ANSWER, &fresh->answer) &&
-           call->model->cancellations == call->cancellations;
+/* Passes the text on until the answer ends or is cancelled. */
+static bool follow(const struct call *call, struct reply *reply, struct error *err) {
+    for (bool wanted = true; wanted && call->model->cancellations == call->cancellations;) {
+        struct event e;
+        enum reply_step step = reply_next(reply, &e, -1, CANCEL_SECONDS, err);
+        if (step == REPLY_DONE || step == REPLY_FAILED)
+            return step == REPLY_DONE;
+        wanted =
+            step == REPLY_QUIET || (pass_on(call, MET_REASONING, e.reasoning, e.reasoning_length) &&
+                                    pass_on(call, MET_ANSWER, e.answer, e.answer_length));
+    }
+    return true;
 }
 
 /* The model's settings under the call's own, which alone must all take effect. */
@@ -133,34 +139,30 @@ static bool merge_settings(struct settings *merged, const met_model *model,
     return true;
 }
 
-static bool answer(struct call *call, const struct request *request, struct error *err) {
-    struct service *service = &call->model->service;
-    struct prompt prompt = {0};
-    struct completion completion = {0};
-    bool ok = service_prepare(service, request, &prompt, err);
-    pthread_mutex_lock(&call->model->turn);
-    ok = ok && service_complete(service, request, &prompt, listen, call, &completion, err);
-    pthread_mutex_unlock(&call->model->turn);
-    if (ok && call->result)
-        *call->result = (met_result){
-            .finish = completion.finish == FINISH_STOP ? MET_FINISH_STOP
-                      : completion.finish              ? MET_FINISH_LENGTH
-                                                       : MET_FINISH_CANCELLED,
-            .prompt_tokens = prompt.tokens.count,
-            .completion_tokens = completion.tokens.count,
-            .seed = (int64_t)request->sampling.seed,
-        };
-    completion_release(&completion);
-    prompt_release(&prompt);
-    return ok;
+static met_result result_of(const struct reply *reply) {
+    enum finish finish = reply->choices->finish;
+    struct usage usage = reply_usage(reply);
+    return (met_result){
+        .finish = finish == FINISH_STOP ? MET_FINISH_STOP
+                  : finish              ? MET_FINISH_LENGTH
+                                        : MET_FINISH_CANCELLED,
+        .prompt_tokens = usage.prompt_tokens,
+        .completion_tokens = usage.completion_tokens,
+        .seed = (int64_t)reply->request.sampling.seed,
+    };
 }
 
-static bool generate(struct call call, struct request *request, const met_options *options,
+static bool generate(const struct call *call, struct reply *reply, const met_options *options,
                      struct error *err) {
     struct settings settings;
-    bool ok = merge_settings(&settings, call.model, options, err) &&
-              request_apply_settings(request, &settings, err) &&
-              settings_check_used(&settings, "on this call", err) && answer(&call, request, err);
+    reply->request.stream = true;
+    bool ok = merge_settings(&settings, call->model, options, err) &&
+              request_apply_settings(&reply->request, &settings, err) &&
+              settings_check_used(&settings, "on this call", err) &&
+              reply_prepare(reply, &call->model->service, err) && reply_start(reply, err) &&
+              follow(call, reply, err);
+    if (ok && call->result)
+        *call->result = result_of(reply);
     settings_release(&settings);
     return ok;
 }
@@ -170,12 +172,12 @@ met_status met_generate(met_model *model, const met_message *messages, size_t co
                         met_result *result, met_error *error) {
     const struct call call = {model, model->cancellations, on_text, user, result};
     struct error err;
-    struct request request = {0};
+    struct reply reply = {0};
     bool ok = count || error_usage(&err, "there are no messages");
     for (const met_message *m = messages; ok && m < messages + count; m++)
-        ok = request_add_message(&request, m->role, m->content, strlen(m->content), &err);
-    ok = ok && generate(call, &request, options, &err);
-    request_release(&request);
+        ok = request_add_message(&reply.request, m->role, m->content, strlen(m->content), &err);
+    ok = ok && generate(&call, &reply, options, &err);
+    reply_release(&reply);
     return report(ok, &err, error);
 }
 
@@ -184,9 +186,9 @@ met_status met_generate_raw(met_model *model, const char *text, const met_option
                             met_error *error) {
     const struct call call = {model, model->cancellations, on_text, user, result};
     struct error err;
-    struct request request = {0};
-    buf_add_str(&request.text, text);
-    bool ok = buf_check(&request.text, &err) && generate(call, &request, options, &err);
-    request_release(&request);
+    struct reply reply = {0};
+    bool ok = request_add_text(&reply.request, text, strlen(text), &err) &&
+              generate(&call, &reply, options, &err);
+    reply_release(&reply);
     return report(ok, &err, error);
 }

@@ -63,7 +63,8 @@ typedef struct met_result {
 
 /* Answers a conversation through the model's chat template. `options` holds sampling options and
  * template variables for this call alone; it, `on_text` and `result` may be NULL. Any thread may
- * call these; calls on one model take turns, so `on_text` must not make another. */
+ * call these. As many calls as the option "max-batch-size" says (default 1) run side by side, with
+ * the same results; the others wait. */
 met_status met_generate(met_model *model, const met_message *messages, size_t count,
                         const met_options *options, met_on_text *on_text, void *user,
                         met_result *result, met_error *error);

@@ -193,10 +193,11 @@ const struct option_spec option_table[OPTION_COUNT] = {
         .derived = "the model's, lowered to fit memory",
         .help = "The context: prompt and output tokens together. A longer prompt is an error."},
     [OPT_MAX_BATCH_SIZE] = {"max-batch-size", GROUP_ENGINE, TYPE_INT, "N", "64",
-        .min = 1, .max = 4096, .help = "Sequences in one step. A single prompt needs, and gets, just one."},
+        .min = 1, .max = 4096, .help = "Sequences in one step; further requests wait. A single prompt gets just one."},
     [OPT_MAX_PREFILL_TOKENS] = {"max-prefill-tokens", GROUP_ENGINE, TYPE_INT, "N", "512",
         .min = 1, .max = 1 << 16,
-        .help = "Prompt tokens in one step. Any number gives the same bits."},
+        .help = "Prompt tokens in one step. Any number gives the same bits. met-serve, whose "
+                "streams wait for each step, takes 128 unless told otherwise."},
     [OPT_KV_CACHE_MB] = {"kv-cache-mb", GROUP_ENGINE, TYPE_INT, "N", .min = 1, .max = 1 << 24,
         .derived = "from free memory",
         .help = "The size of the KV cache in MiB. Its pages are touched only when used."},

@@ -41,15 +41,24 @@ static void add_byte(struct detokenizer *state, uint8_t byte, struct buf *out) {
     }
 }
 
-void detokenizer_add(struct detokenizer *state, int32_t id, struct buf *out) {
-    const struct tokenizer *t = state->tokenizer;
+static size_t decode(const struct tokenizer *t, int32_t id, bool *at_start,
+                     char bytes[DECODER_MAX_BYTES]) {
     if (!vocab_flags(&t->model.vocab, id))
-        return;
-    char bytes[DECODER_MAX_BYTES];
+        return 0;
     struct slice spelling = added_spelling(&t->added, &t->model.vocab, id);
-    size_t count = decoder_apply(&t->decoder, spelling, &state->at_start, bytes);
+    return decoder_apply(&t->decoder, spelling, at_start, bytes);
+}
+
+void detokenizer_add(struct detokenizer *state, int32_t id, struct buf *out) {
+    char bytes[DECODER_MAX_BYTES];
+    size_t count = decode(state->tokenizer, id, &state->at_start, bytes);
     for (size_t i = 0; i < count; i++)
         add_byte(state, (uint8_t)bytes[i], out);
+}
+
+void detokenizer_token_bytes(const struct tokenizer *tokenizer, int32_t id, struct buf *out) {
+    char bytes[DECODER_MAX_BYTES];
+    buf_add(out, bytes, decode(tokenizer, id, &(bool){false}, bytes));
 }
 
 void detokenizer_finish(struct detokenizer *state, struct buf *out) {

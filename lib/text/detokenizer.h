@@ -15,5 +15,7 @@ struct detokenizer {
 struct detokenizer detokenizer_start(const struct tokenizer *tokenizer, bool continues);
 /* Appends the token's text, a special token's too. An id that the tokenizer lacks gives none. */
 void detokenizer_add(struct detokenizer *state, int32_t id, struct buf *out);
+/* Appends the bytes that the token stands for within a text. They need not be whole UTF-8. */
+void detokenizer_token_bytes(const struct tokenizer *tokenizer, int32_t id, struct buf *out);
 /* Appends U+FFFD if the text ended inside a character. */
 void detokenizer_finish(struct detokenizer *state, struct buf *out);

@@ -16,6 +16,8 @@ static const struct markers {
     {"[THINK]", "[/THINK]"},
 };
 
+enum { USUAL_HELD_BYTES = 256 }; /* reserved at the start, so that tokens seldom allocate */
+
 enum zone { ZONE_START, ZONE_REASONING, ZONE_ANSWER, ZONE_STOPPED };
 
 struct output {
@@ -25,6 +27,7 @@ struct output {
     bool after_marker;           /* newlines are dropped until other text comes */
     const struct markers *block; /* of the reasoning block, once one is opened */
     bool is_chat;
+    int tokens, min_tokens;
     size_t stop_count;
     char *stops[];
 };
@@ -61,11 +64,13 @@ static bool copy_stops(struct output *output, const struct output_rules *rules, 
 struct output *output_new(const struct tokenizer *tokenizer, const struct output_rules *rules,
                           struct error *err) {
     struct output *output = calloc(1, sizeof *output + rules->stop_count * sizeof(char *));
-    if (!(output ? copy_stops(output, rules, err) : error_memory(err))) {
+    bool has_room = output && buf_reserve(&output->held, USUAL_HELD_BYTES);
+    if (!(has_room ? copy_stops(output, rules, err) : error_memory(err))) {
         output_free(output);
         return NULL;
     }
     output->is_chat = rules->prompt;
+    output->min_tokens = rules->min_tokens;
     output->detokenizer = detokenizer_start(tokenizer, !output->is_chat);
     output->zone = output->is_chat ? ZONE_START : ZONE_ANSWER;
     output->block = output->is_chat ? opened_by(rules->prompt) : NULL;
@@ -89,14 +94,15 @@ static size_t find(struct slice text, struct slice part) {
 
 /* Where the longest tail of the text that could grow into `part` begins. */
 static size_t find_beginning(struct slice text, struct slice part) {
-    size_t at = text.length - MIN(text.length, part.length);
+    size_t at = text.length - MIN(text.length, part.length - 1);
     while (!slice_starts_with(part, slice_cut(text, at, text.length)))
         at++;
     return at;
 }
 
 static void release(struct output *output, size_t length, struct buf *to) {
-    buf_add(to, output->held.data, length);
+    if (to)
+        buf_add(to, output->held.data, length);
     buf_drop_front(&output->held, length);
 }
 
@@ -159,7 +165,8 @@ static void read_answer(struct output *output, bool at_end, struct buf *answer) 
     size_t safe = text.length, stop_start = 0, stop_end = SIZE_MAX;
     for (size_t i = 0; i < output->stop_count; i++) {
         struct slice stop = slice_of_str(output->stops[i]);
-        size_t start = find(text, stop), end = start + stop.length;
+        size_t start = output->tokens > output->min_tokens ? find(text, stop) : text.length;
+        size_t end = start + stop.length;
         if (start == text.length) {
             size_t beginning = at_end ? text.length : find_beginning(text, stop);
             safe = MIN(safe, beginning);
@@ -175,13 +182,14 @@ static void read_answer(struct output *output, bool at_end, struct buf *answer) 
 }
 
 static void read_held(struct output *output, bool at_end, struct output_text *text) {
-    text->answer.failed |= output->held.failed;
+    if (text)
+        text->answer.failed |= output->held.failed;
     if (output->zone == ZONE_START)
         read_start(output, at_end);
     if (output->zone == ZONE_REASONING)
-        read_reasoning(output, at_end, &text->reasoning);
+        read_reasoning(output, at_end, text ? &text->reasoning : NULL);
     if (output->zone == ZONE_ANSWER)
-        read_answer(output, at_end, &text->answer);
+        read_answer(output, at_end, text ? &text->answer : NULL);
 }
 
 /* A reasoning marker counts as text even where tokenizer.json flags it as special. */
@@ -197,6 +205,7 @@ static bool gives_text(const struct output *output, int32_t token) {
 }
 
 bool output_add(struct output *output, int32_t token, struct output_text *text) {
+    output->tokens++;
     if (output->zone != ZONE_STOPPED && gives_text(output, token)) {
         detokenizer_add(&output->detokenizer, token, &output->held);
         read_held(output, false, text);

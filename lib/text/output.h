@@ -9,6 +9,7 @@ struct output_rules {
     const struct prompt_text *prompt;
     const char *const *stops; /* copied; none is empty */
     size_t stop_count;
+    int min_tokens; /* a stop string that is complete within this many tokens is plain text */
 };
 
 /* Text that can no longer change, as whole UTF-8. The parser appends; the reader may drain. */
@@ -23,7 +24,8 @@ struct output *output_new(const struct tokenizer *tokenizer, const struct output
 void output_free(struct output *output);
 
 /* Takes the next token. Special tokens give no text. Text that may begin a stop string or a marker
- * is held back. Returns true when a stop string is complete: it and all after it are dropped. */
+ * is held back. Returns true when a stop string is complete: it and all after it are dropped.
+ * A caller that wants only that result passes NULL for `text`. */
 bool output_add(struct output *output, int32_t token, struct output_text *text);
 /* Releases what is held back, when generation ends without a stop string. */
 void output_finish(struct output *output, struct output_text *text);

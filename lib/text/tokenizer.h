@@ -47,7 +47,6 @@ void tokenizer_reserve_markers(struct tokenizer *tokenizer, const char *template
  * post-processor, which may add BOS and EOS. Invalid UTF-8 is refused. */
 bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length, bool wrap,
                       struct token_list *out, struct error *err);
-/* The same for a rendered template, never wrapped: a control token counts only where the template
- * wrote it. */
+/* The same for a rendered template: a control token counts only where the template wrote it. */
 bool tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prompt_text *prompt,
-                             struct token_list *out, struct error *err);
+                             bool wrap, struct token_list *out, struct error *err);

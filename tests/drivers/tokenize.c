@@ -36,7 +36,7 @@ static bool encode(const struct tokenizer *tokenizer, const cJSON *request, stru
     for (const char *digit = from_user; digit && *digit; digit++)
         buf_add_char(&prompt.from_user, (char)(*digit - '0'));
     bool ok = buf_check(&prompt.text, err) &&
-              (from_user ? tokenizer_encode_prompt(tokenizer, &prompt, out, err)
+              (from_user ? tokenizer_encode_prompt(tokenizer, &prompt, false, out, err)
                          : tokenizer_encode(tokenizer, prompt.text.data, prompt.text.length, wrap,
                                             out, err));
     prompt_text_release(&prompt);

@@ -42,7 +42,7 @@ static void use_tokenizer(struct tokenizer *tokenizer, const char *text, size_t 
     struct token_list tokens = {0};
     struct error err;
     tokenizer_encode(tokenizer, text, length, true, &tokens, &err);
-    tokenizer_encode_prompt(tokenizer, &prompt, &tokens, &err);
+    tokenizer_encode_prompt(tokenizer, &prompt, false, &tokens, &err);
     for (size_t i = 0; i < tokens.count; i++)
         if (tokens.ids[i] < 0 || tokens.ids[i] >= tokenizer_size(tokenizer))
             abort();

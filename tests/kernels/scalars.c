@@ -35,10 +35,11 @@ void check_scalars(uint64_t seed) {
                isnan(f16_decode(f16_encode(NAN))),
            "f16 saturates, and keeps NaN");
 
-    double exp_error = 0, angle_error = 0;
+    double exp_error = 0, log_error = 0, angle_error = 0;
     for (int i = 0; i < 200000; i++) {
         float x = 64 * random_float(&seed), sine, cosine;
         exp_error = fmax(exp_error, fabs(elementary_exp(x) / exp((double)x) - 1));
+        log_error = fmax(log_error, fabs(elementary_log(exp((double)x)) - x));
         float angle = ldexpf(random_float(&seed), random_int(&seed, 0, 26));
         elementary_sincos(angle, &sine, &cosine);
         angle_error = fmax(angle_error, fabs(sine - sin((double)angle)));
@@ -46,5 +47,6 @@ void check_scalars(uint64_t seed) {
     }
     report(exp_error < 3e-7 && elementary_exp(0) == 1 && elementary_exp(-INFINITY) == 0,
            "exp, relative error %.1e", exp_error);
+    report(log_error < 1e-13 && elementary_log(1) == 0, "log, error %.1e", log_error);
     report(angle_error < 0x1p-24, "sine and cosine, error %.1e", angle_error);
 }

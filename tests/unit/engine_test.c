@@ -1,85 +1,273 @@
-/* A generation's logits must not depend on its neighbours. */
+/* The engine's thread: on a scripted model whose steps the test lets through one by one, and on
+ * real ones, whose logits must not depend on a generation's neighbours. */
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
 #include "lib/api/service.h"
 #include "lib/base/map.h"
+#include "lib/base/util.h"
 #include "tests/support/check.h"
 #include "tests/support/random.h"
 #include "tests/support/tiny.h"
+#include "tests/support/tokenizer_fixture.h"
 
-enum { JOBS = 10, NEW_TOKENS = 70 };
+enum { JOBS = 10, NEW_TOKENS = 70, CONTEXT = 384, VOCAB = 256 };
 
-/* Watches the real model. The sum of the rows' hashes does not depend on their order. */
-struct witness {
-    struct stepper real;
-    uint64_t digest;
-    int rows, widest;
+/* tests.mk has the linker send the library's allocations through these. */
+static _Thread_local int allocations;
+#define COUNT_CALLS(name, parameters, arguments) \
+    void *__real_##name parameters;              \
+    void *__wrap_##name parameters;              \
+    void *__wrap_##name parameters {             \
+        allocations++;                           \
+        return __real_##name arguments;          \
+    }
+COUNT_CALLS(malloc, (size_t size), (size))
+COUNT_CALLS(calloc, (size_t count, size_t size), (count, size))
+COUNT_CALLS(reallocarray, (void *old, size_t count, size_t size), (old, count, size))
+
+struct order {
+    int32_t ids[300];
+    struct token_list prompt;
+    struct generation *generation;
+    struct job job;
 };
 
-static void run(void *model, const struct step *step) {
+static const struct token_list no_end = {0};
+
+static void make_order(struct order *o, int number, struct generation_spec spec) {
+    struct error err;
+    uint64_t seed = number;
+    o->prompt = (struct token_list){.ids = o->ids, .count = random_int(&seed, 1, 300)};
+    for (size_t i = 0; i < o->prompt.count; i++)
+        o->ids[i] = random_int(&seed, 0, VOCAB - 1);
+    spec.prompt = &o->prompt;
+    spec.end_tokens = &no_end;
+    o->generation = generation_new(&spec, CONTEXT, &err);
+    o->job = (struct job){&o->generation, 1, clock_seconds(), .waker = eventfd(0, 0)};
+}
+
+static struct generation_state state_of(const struct order *o) {
+    return o->generation->published;
+}
+
+static enum finish await(struct order *o) {
+    while (!state_of(o).finish)
+        eventfd_read(o->job.waker, &(eventfd_t){0});
+    return state_of(o).finish;
+}
+
+static void end_order(struct engine *engine, struct order *o) {
+    engine_withdraw(engine, &o->job);
+    generation_free(o->generation);
+    close(o->job.waker);
+}
+
+/* Always says "a". While `gated`, a step announces itself and then waits for leave to end. */
+struct script {
+    atomic_bool gated;
+    sem_t began, may_end;
+    atomic_int steps, allocations;
+    float logits[VOCAB];
+    struct engine *engine;
+};
+
+static void run_script(void *model, const struct step *step) {
+    (void)step;
+    struct script *s = model;
+    s->steps++;
+    s->allocations = allocations;
+    if (s->gated) {
+        sem_post(&s->began);
+        sem_wait(&s->may_end);
+    }
+}
+
+static float *script_logits(void *model, int output) {
+    (void)output;
+    return ((struct script *)model)->logits;
+}
+
+static void start_script(struct script *s, bool gated, int sequences, int admitted) {
+    struct error err;
+    *s = (struct script){.gated = gated, .logits['a'] = 9};
+    sem_init(&s->began, 0, 0);
+    sem_init(&s->may_end, 0, 0);
+    s->engine = engine_new(
+        (struct stepper){run_script, script_logits, s, VOCAB},
+        &(struct engine_limits){{sequences, 512, .pages = 200}, CONTEXT, admitted}, &err);
+}
+
+static void open_gate(struct script *s) {
+    s->gated = false;
+    sem_post(&s->may_end);
+}
+
+#define PLAIN \
+    ((struct generation_spec){NULL, NEW_TOKENS, SAMPLING_GREEDY, .top_logprobs = NO_LOGPROBS})
+
+struct withdrawal {
+    struct engine *engine;
+    struct job *job;
+};
+
+static void *withdraw(void *argument) {
+    const struct withdrawal *w = argument;
+    engine_withdraw(w->engine, w->job);
+    return NULL;
+}
+
+static void a_cancelled_job_frees_its_slot_within_one_step(void **state) {
+    (void)state;
+    struct script s;
+    struct order dropped, waiting;
+    pthread_t thread;
+    start_script(&s, true, 1, 0);
+    make_order(&dropped, 1, PLAIN);
+    make_order(&waiting, 2, PLAIN);
+    assert_true(engine_submit(s.engine, &dropped.job) && engine_submit(s.engine, &waiting.job));
+    sem_wait(&s.began);
+    pthread_create(&thread, NULL, withdraw, &(struct withdrawal){s.engine, &dropped.job});
+    while (!dropped.job.cancelled)
+        usleep(1000);
+    sem_post(&s.may_end);
+    pthread_join(thread, NULL);
+    sem_wait(&s.began);
+    assert_int_equal(state_of(&dropped).finish, FINISH_CANCELLED);
+    assert_int_equal(state_of(&dropped).count, dropped.prompt.count + 1);
+    assert_true(waiting.generation->sequence.running);
+    open_gate(&s);
+    assert_int_equal(await(&waiting), FINISH_MAX_TOKENS);
+    assert_int_equal(s.steps, 1 + NEW_TOKENS);
+    end_order(s.engine, &dropped);
+    end_order(s.engine, &waiting);
+    engine_free(s.engine);
+}
+
+static void a_full_queue_refuses_and_a_late_job_never_begins(void **state) {
+    (void)state;
+    struct script s;
+    struct order orders[3];
+    start_script(&s, true, 1, 2);
+    for (int i = 0; i < 3; i++) {
+        make_order(&orders[i], i, PLAIN);
+        orders[i].job.deadline = i ? clock_seconds() : 0;
+        assert_int_equal(engine_submit(s.engine, &orders[i].job), i < 2);
+        if (!i)
+            sem_wait(&s.began);
+    }
+    assert_int_equal(engine_stats(s.engine).running, 1);
+    assert_int_equal(engine_stats(s.engine).waiting, 1);
+    open_gate(&s);
+    assert_int_equal(await(&orders[1]), FINISH_TIMEOUT);
+    assert_int_equal(orders[1].generation->last_slot, -1);
+    assert_int_equal(await(&orders[0]), FINISH_MAX_TOKENS);
+    const struct engine_stats stats = engine_stats(s.engine);
+    assert_int_equal(stats.prompt_tokens, orders[0].prompt.count);
+    assert_int_equal(stats.generated_tokens, NEW_TOKENS);
+    assert_int_equal(stats.running + stats.waiting + stats.held_pages, 0);
+    for (int i = 0; i < 3; i++)
+        end_order(s.engine, &orders[i]);
+    engine_free(s.engine);
+}
+
+static void the_engine_allocates_nothing(void **state) {
+    (void)state;
+    struct script s;
+    struct order orders[JOBS];
+    struct tokenizer *tokenizer = tokenizer_fixture_bytes((const char *[]){NULL}, 0);
+    struct generation_spec spec = PLAIN;
+    spec.tokenizer = tokenizer;
+    spec.rules = (struct output_rules){.stops = (const char *[]){"aaaaaa!?"}, .stop_count = 1};
+    spec.sampling = (struct sampling){1, 0.9f, .top_k = 20, .repetition_penalty = 1.1f};
+    spec.top_logprobs = 5;
+    start_script(&s, false, 4, 0);
+    for (int i = 0; i < JOBS; i++) {
+        spec.scores_prompt = i % 2;
+        make_order(&orders[i], i, spec);
+        engine_submit(s.engine, &orders[i].job);
+    }
+    for (int i = 0; i < JOBS; i++) {
+        assert_int_equal(await(&orders[i]), FINISH_MAX_TOKENS);
+        end_order(s.engine, &orders[i]);
+    }
+    assert_true(allocations > 0);
+    assert_int_equal(s.allocations, 0);
+    engine_free(s.engine);
+    tokenizer_free(tokenizer);
+}
+
+/* Watches a real model. The sum of the rows' hashes does not depend on their order. */
+struct witness {
+    struct stepper real;
+    sem_t all_submitted;
+    uint64_t digest, preemptions;
+    int widest;
+};
+
+static void run_witnessed(void *model, const struct step *step) {
     struct witness *w = model;
+    sem_wait(&w->all_submitted);
+    sem_post(&w->all_submitted);
     w->real.run(w->real.model, step);
-    w->rows += step->batch.count;
     w->widest = MAX(w->widest, step->output_count);
     for (int i = 0; i < step->output_count; i++)
         w->digest += map_hash(w->real.logits(w->real.model, i), w->real.vocab * sizeof(float));
 }
 
-static float *logits(void *model, int output) {
+static float *witnessed_logits(void *model, int output) {
     struct witness *w = model;
     return w->real.logits(w->real.model, output);
 }
 
-static struct generation *submit(struct engine *engine, const struct service *service, int job) {
-    static const struct token_list no_end = {0};
-    uint64_t seed = job;
-    int32_t ids[300];
-    struct token_list prompt = {.ids = ids, .count = random_int(&seed, 1, 300)};
-    for (size_t i = 0; i < prompt.count; i++)
-        ids[i] = random_int(&seed, 0, 255);
-    struct generation_spec spec = {&prompt, NEW_TOKENS, SAMPLING_GREEDY, &no_end,
-                                   .tokenizer = service->tokenizer};
-    spec.sampling.temperature = (float)(job % 2);
-    spec.sampling.frequency_penalty = 0.5f;
-    spec.sampling.seed = job;
+/* Every prompt comes twice, so its pages are shared, or found in the cache. */
+static void run_jobs(struct witness *w, struct service *service, struct scheduler_limits limits,
+                     bool shares) {
     struct error err;
-    struct generation *g = engine_submit(engine, &spec, &err);
-    assert_non_null(g);
-    return g;
-}
-
-static struct witness run_jobs(struct service *service, struct scheduler_limits limits) {
-    struct witness w = {.real = runner_stepper(&service->runner)};
-    struct error err;
-    struct engine *engine = engine_new((struct stepper){run, logits, &w, w.real.vocab},
-                                       &(struct engine_limits){limits, 384}, &err);
-    struct generation *all[JOBS];
-    for (int job = 0; job < JOBS; job++)
-        all[job] = submit(engine, service, job);
-    while (engine_step(engine))
-        continue;
-    for (int job = 0; job < JOBS; job++) {
-        assert_int_equal(all[job]->finish, FINISH_MAX_TOKENS);
-        assert_int_equal(all[job]->sequence.count - all[job]->prompt_count, NEW_TOKENS);
-        engine_release(engine, all[job]);
+    struct order orders[JOBS];
+    *w = (struct witness){.real = runner_stepper(&service->runner)};
+    sem_init(&w->all_submitted, 0, 0);
+    struct engine *engine =
+        engine_new((struct stepper){run_witnessed, witnessed_logits, w, w->real.vocab},
+                   &(struct engine_limits){limits, .max_seq_len = CONTEXT}, &err);
+    for (int i = 0; i < JOBS; i++) {
+        struct generation_spec spec = PLAIN;
+        spec.sampling.temperature = (float)(i % 2);
+        spec.sampling.frequency_penalty = 0.5f;
+        spec.sampling.seed = i;
+        spec.salt.digest[0] = shares ? 0 : i;
+        make_order(&orders[i], i / 2, spec);
+        engine_submit(engine, &orders[i].job);
     }
+    sem_post(&w->all_submitted);
+    for (int i = 0; i < JOBS; i++) {
+        assert_int_equal(await(&orders[i]), FINISH_MAX_TOKENS);
+        end_order(engine, &orders[i]);
+    }
+    w->preemptions = engine_stats(engine).preemptions;
+    assert_int_equal(engine_stats(engine).reused_tokens > 0, shares);
     engine_free(engine);
-    return w;
 }
 
-static void alone_batched_and_preempted_give_the_same_bits(void **state) {
+static void alone_batched_cached_and_preempted_give_the_same_bits(void **state) {
     struct settings settings;
     struct service service = {0};
     struct error err;
     assert_succeeds(settings_init(&settings, ~0U, &err) &&
                         settings_set(&settings, OPT_MODEL, tiny_model(*state), FROM_FLAG, &err) &&
-                        settings_set(&settings, OPT_MAX_BATCH_SIZE, "16", FROM_FLAG, &err) &&
-                        service_open(&service, &settings, false, &err) &&
+                        service_open(&service, &settings, SERVICE_MANY, &err) &&
                         service_start(&service, &err),
                     err);
-    struct witness alone = run_jobs(&service, (struct scheduler_limits){1, 512, 200});
-    struct witness batched = run_jobs(&service, (struct scheduler_limits){JOBS, 50, 200});
-    struct witness squeezed = run_jobs(&service, (struct scheduler_limits){JOBS, 512, 16});
+    struct witness alone, cached, batched, squeezed;
+    run_jobs(&alone, &service, (struct scheduler_limits){1, 512, .pages = 200}, false);
+    run_jobs(&cached, &service, (struct scheduler_limits){1, 512, .pages = 200}, true);
+    run_jobs(&batched, &service, (struct scheduler_limits){JOBS, 50, .pages = 200}, true);
+    run_jobs(&squeezed, &service, (struct scheduler_limits){JOBS, 512, .pages = 14}, true);
     assert_int_equal(batched.widest, JOBS);
-    assert_true(squeezed.rows > alone.rows);
+    assert_true(squeezed.preemptions > 0);
+    assert_int_equal(cached.digest, alone.digest);
     assert_int_equal(batched.digest, alone.digest);
     assert_int_equal(squeezed.digest, alone.digest);
     service_release(&service);
@@ -88,8 +276,12 @@ static void alone_batched_and_preempted_give_the_same_bits(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test_prestate(alone_batched_and_preempted_give_the_same_bits, "qwen3"),
-        cmocka_unit_test_prestate(alone_batched_and_preempted_give_the_same_bits, "gemma3_text"),
+        cmocka_unit_test(a_cancelled_job_frees_its_slot_within_one_step),
+        cmocka_unit_test(a_full_queue_refuses_and_a_late_job_never_begins),
+        cmocka_unit_test(the_engine_allocates_nothing),
+        cmocka_unit_test_prestate(alone_batched_cached_and_preempted_give_the_same_bits, "qwen3"),
+        cmocka_unit_test_prestate(alone_batched_cached_and_preempted_give_the_same_bits,
+                                  "gemma3_text"),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

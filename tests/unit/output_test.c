@@ -33,7 +33,7 @@ static struct run start(const struct script *script, const char *piece) {
     const char *added[] = {"<|end|>", "[THINK]", "[/THINK]", "</think>", piece, NULL};
     struct run run = {.tokenizer = tokenizer_fixture_bytes(added, 3)};
     struct prompt_text prompt = tokenizer_fixture_prompt(script->prompt ? script->prompt : "");
-    struct output_rules rules = {script->prompt ? &prompt : NULL, script->stops, 0};
+    struct output_rules rules = {script->prompt ? &prompt : NULL, .stops = script->stops};
     while (rules.stop_count < COUNT_OF(script->stops) && script->stops[rules.stop_count])
         rules.stop_count++;
     struct error err;
@@ -167,7 +167,8 @@ static void bad_stops_are_refused(void **state) {
     const char *stops[] = {"", "\xA9"};
     for (size_t i = 0; i < COUNT_OF(stops); i++) {
         struct error err;
-        assert_null(output_new(NULL, &(struct output_rules){NULL, &stops[i], 1}, &err));
+        assert_null(
+            output_new(NULL, &(struct output_rules){NULL, &stops[i], .stop_count = 1}, &err));
         assert_int_equal(err.kind, ERROR_USAGE);
     }
 }

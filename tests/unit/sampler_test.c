@@ -10,10 +10,8 @@ enum { VOCAB = 50, DRAWS = 20000 };
 
 static int32_t pick(const float *logits, int vocab, struct sampling sampling,
                     struct history history) {
-    static float copy[VOCAB];
-    memcpy(copy, logits, vocab * sizeof *logits);
     struct sampler *sampler = sampler_new(vocab);
-    int32_t token = sampler_pick(sampler, copy, &sampling, history);
+    int32_t token = sampler_pick(sampler, logits, &sampling, history);
     sampler_free(sampler);
     return token;
 }
@@ -41,16 +39,16 @@ static void openai_penalties_count_only_the_output(void **state) {
     struct sampling presence = SAMPLING_GREEDY, frequency = SAMPLING_GREEDY;
     presence.presence_penalty = 1;
     frequency.frequency_penalty = 0.2f;
-    assert_int_equal(pick(logits, 2, presence, (struct history){tokens, 1, 1}), 0);
-    assert_int_equal(pick(logits, 2, presence, (struct history){tokens, 2, 1}), 1);
-    assert_int_equal(pick(logits, 2, frequency, (struct history){tokens, 3, 1}), 0);
-    assert_int_equal(pick(logits, 2, frequency, (struct history){tokens, 4, 1}), 1);
+    assert_int_equal(pick(logits, 2, presence, (struct history){tokens, 1, .prompt_count = 1}), 0);
+    assert_int_equal(pick(logits, 2, presence, (struct history){tokens, 2, .prompt_count = 1}), 1);
+    assert_int_equal(pick(logits, 2, frequency, (struct history){tokens, 3, .prompt_count = 1}), 0);
+    assert_int_equal(pick(logits, 2, frequency, (struct history){tokens, 4, .prompt_count = 1}), 1);
 }
 
 static void the_repetition_penalty_applies_once_to_any_token_seen(void **state) {
     (void)state;
     const int32_t tokens[] = {0, 0, 0};
-    const struct history prompt = {tokens, 3, 3};
+    const struct history prompt = {tokens, 3, .prompt_count = 3};
     struct sampling sampling = SAMPLING_GREEDY;
     sampling.repetition_penalty = 2;
     assert_int_equal(pick((float[]){4, 2.1f}, 2, sampling, prompt), 1);
@@ -136,6 +134,46 @@ static void noise_depends_on_seed_choice_and_position_alone(void **state) {
         assert_in_range(agree[i], 1, 30);
 }
 
+static void biases_come_before_penalties_and_bans_outrank_both(void **state) {
+    (void)state;
+    const float logits[] = {1, 1.6f, 0};
+    const int32_t first[] = {0}, banned[] = {1, VOCAB};
+    struct sampling sampling = SAMPLING_GREEDY;
+    sampling.biases = (struct token_bias[]){{0, 2}};
+    sampling.bias_count = 1;
+    assert_int_equal(pick(logits, 3, sampling, (struct history){first, 1, .prompt_count = 1}), 0);
+    sampling.repetition_penalty = 2;
+    assert_int_equal(pick(logits, 3, sampling, (struct history){first, 1, .prompt_count = 1}), 1);
+    assert_int_equal(pick(logits, 3, sampling, (struct history){first, 1, 1, banned, 2}), 0);
+}
+
+static void scores_are_the_log_softmax_in_order(void **state) {
+    (void)state;
+    enum { WIDE = 150000, TOP = 20 };
+    static float logits[WIDE];
+    struct sampler *sampler = sampler_new(WIDE);
+    for (uint64_t seed = 0, round = 0; round < 12; round++) {
+        double total = 0;
+        for (int i = 0; i < WIDE; i++)
+            total += exp((double)(logits[i] = ldexpf(random_float(&seed), (int)round - 3)));
+        struct token_score scores[1 + TOP];
+        assert_true(sampler_score(sampler, logits, 7, TOP, scores));
+        assert_int_equal(scores[0].token, 7);
+        for (int i = 0; i <= TOP; i++) {
+            double expected = logits[scores[i].token] - log(total);
+            assert_true(fabs(scores[i].logprob - expected) < 2e-7 * (1 + fabs(expected)));
+            int ahead = 0;
+            for (int32_t other = 0, own = scores[i].token; other < WIDE; other++)
+                ahead +=
+                    logits[other] > logits[own] || (logits[other] == logits[own] && other < own);
+            assert_true(!i || ahead == i - 1);
+        }
+    }
+    logits[9] = NAN;
+    assert_false(sampler_score(sampler, logits, 7, 0, &(struct token_score){0}));
+    sampler_free(sampler);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(greedy_takes_the_first_of_the_largest),
@@ -144,6 +182,8 @@ int main(void) {
         cmocka_unit_test(the_repetition_penalty_applies_once_to_any_token_seen),
         cmocka_unit_test(draws_follow_the_filtered_distribution),
         cmocka_unit_test(noise_depends_on_seed_choice_and_position_alone),
+        cmocka_unit_test(biases_come_before_penalties_and_bans_outrank_both),
+        cmocka_unit_test(scores_are_the_log_softmax_in_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -48,7 +48,7 @@ static struct token_list encode_prompt(const struct tokenizer *tokenizer, const 
     struct prompt_text prompt = tokenizer_fixture_prompt(marked);
     struct token_list tokens = {0};
     struct error err;
-    assert_true(tokenizer_encode_prompt(tokenizer, &prompt, &tokens, &err));
+    assert_true(tokenizer_encode_prompt(tokenizer, &prompt, false, &tokens, &err));
     prompt_text_release(&prompt);
     return tokens;
 }

@@ -58,19 +58,24 @@ static bool encode(const struct tokenizer *tokenizer, struct slice text, struct 
     return ok;
 }
 
-bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length, bool wrap,
-                      struct token_list *out, struct error *err) {
+static bool encode_wrapped(const struct tokenizer *tokenizer, struct slice text, bool wrap,
+                           struct token_list *out, struct error *err) {
     static const struct postprocessor none;
     const struct postprocessor *around = wrap ? &tokenizer->postprocessor : &none;
     return token_list_add(out, around->before.ids, around->before.count, err) &&
-           encode(tokenizer, (struct slice){.text = length ? text : "", .length = length}, out,
-                  err) &&
+           encode(tokenizer, text, out, err) &&
            token_list_add(out, around->after.ids, around->after.count, err);
 }
 
+bool tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t length, bool wrap,
+                      struct token_list *out, struct error *err) {
+    const struct slice whole = {.text = length ? text : "", .length = length};
+    return encode_wrapped(tokenizer, whole, wrap, out, err);
+}
+
 bool tokenizer_encode_prompt(const struct tokenizer *tokenizer, const struct prompt_text *prompt,
-                             struct token_list *out, struct error *err) {
+                             bool wrap, struct token_list *out, struct error *err) {
     if (prompt->from_user.length != prompt->text.length)
         return error_fail(err, "the prompt does not give the origin of every byte");
-    return encode(tokenizer, slice_of_prompt(prompt), out, err);
+    return encode_wrapped(tokenizer, slice_of_prompt(prompt), wrap, out, err);
 }

@@ -1,0 +1,84 @@
+/* met-serve: answers OpenAI's API over HTTP. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "lib/base/log.h"
+#include "lib/cli/cli.h"
+#include "lib/serve/server.h"
+#include "lib/serve/warmup.h"
+
+enum { TICK_MICROSECONDS = 50000, LAST_TICKS = 40 };
+
+/* Streams stand still while a step's prompt rows are computed, so a server's steps are short. */
+enum { PREFILL_ROWS = 128 };
+
+static atomic_int stop_signals;
+
+static void count_signal(int number) {
+    (void)number;
+    stop_signals++;
+}
+
+/* The first signal lets the requests under way finish. The second times them out, and gives their
+ * clients a moment to read that. */
+static void serve_until_stopped(struct server *server, const struct service *service) {
+    const struct sigaction action = {.sa_handler = count_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGINT, &action, NULL);
+    server_become_ready(server, service);
+    while (!stop_signals)
+        usleep(TICK_MICROSECONDS);
+    server_drain(server);
+    if (server->working)
+        log_info("draining %d requests; signal again to cut them short", server->working);
+    while (server->working && stop_signals == 1)
+        usleep(TICK_MICROSECONDS);
+    engine_time_out(service->engine);
+    for (int tick = 0; server->working && tick < LAST_TICKS; tick++)
+        usleep(TICK_MICROSECONDS);
+}
+
+static bool open_service(struct service *service, struct settings *settings, struct error *err) {
+    if (!settings_set_int(settings, OPT_MAX_PREFILL_TOKENS, PREFILL_ROWS, FROM_DEFAULT, err) ||
+        !service_open(service, settings, SERVICE_CHAT | SERVICE_MANY, err))
+        return false;
+    service->runner.limits.admitted = (int)settings_int(settings, OPT_MAX_NUM_SEQS);
+    service->runner.limits.scheduler.thrifty = !service->prefix_caching;
+    return service_check_defaults(service, settings, err);
+}
+
+static bool read_operands(struct settings *settings, char *const *operands, struct error *err) {
+    if (operands[0] && (operands[1] || settings->of[OPT_MODEL].origin == FROM_FLAG))
+        return error_usage(err, "more than one model is named");
+    if (operands[0] && !settings_set(settings, OPT_MODEL, operands[0], FROM_FLAG, err))
+        return error_prefix(err, "MODEL");
+    return settings_given(settings, OPT_MODEL) ||
+           error_usage(err, "no model; name one as an operand, with -m MODEL or in MET_MODEL");
+}
+
+static bool run(struct settings *settings, char *const *operands, struct error *err) {
+    struct server server = {0};
+    struct service service = {0};
+    struct warmup warmup = {0};
+    bool dry_run = settings_on(settings, OPT_DRY_RUN);
+    if (!dry_run)
+        signal(SIGPIPE, SIG_IGN);
+    bool ok = read_operands(settings, operands, err) && server_configure(&server, settings, err) &&
+              (dry_run || server_listen(&server, err)) && open_service(&service, settings, err) &&
+              warmup_prepare(&warmup, &service, settings, err) &&
+              settings_check_used(settings, "with this model", err) &&
+              (dry_run ? cli_write_json(service_plan_json(&service, settings), true, err)
+                       : service_start(&service, err) && warmup_run(&warmup, &service, err));
+    warmup_release(&warmup);
+    if (ok && !dry_run)
+        serve_until_stopped(&server, &service);
+    server_release(&server);
+    runner_report(&service.runner);
+    service_release(&service);
+    return ok;
+}
+
+int main(int argc, char **argv) {
+    return cli_main(&tool_serve, argc, argv, run);
+}

@@ -1,0 +1,246 @@
+/* From a body to a request. */
+#include <ctype.h>
+
+#include "lib/api/openai/parts.h"
+#include "lib/base/util.h"
+
+enum {
+    MOST_N = 128,
+    MOST_TOP_LOGPROBS = 20,
+    MOST_BIAS = 100,
+    MOST_STOP_BYTES = 1024,
+    MOST_STOP_TOKENS = 256,
+};
+
+struct reading {
+    struct request *request;
+    cJSON *body;
+    const struct service *service;
+    struct error *err;
+};
+
+/* Besides its served name, a model that has none goes by its last path component. */
+bool openai_check_model(const struct service *service, const char *name, struct error *err) {
+    const char *last = strrchr(service->name, '/');
+    bool renamed = service->name != source_name(service->source);
+    if (!*name || str_equal(name, service->name) || (!renamed && last && str_equal(name, last + 1)))
+        return true;
+    return error_refuse(err, CAUSE_UNKNOWN_MODEL, "model",
+                        "'model': there is no model '%.200s'; name '%s', or leave it out", name,
+                        service->name);
+}
+
+static bool check_target(const struct reading *r) {
+    const char *model = "", *adapter = NULL;
+    if (!json_read_string(r->body, "model", &model, r->err) ||
+        !json_read_string(r->body, "adapter", &adapter, r->err))
+        return false;
+    if (adapter)
+        return refuse_field(r->err, "adapter", "there is no adapter '%.200s'; leave it out",
+                            adapter);
+    return openai_check_model(r->service, model, r->err);
+}
+
+static cJSON *take(const struct reading *r, const char *key) {
+    return json_get(r->body, key) ? cJSON_DetachItemFromObjectCaseSensitive(r->body, key) : NULL;
+}
+
+/* A text, token ids, or an array of either. */
+static bool read_prompts(const struct reading *r) {
+    struct request *request = r->request;
+    cJSON *given = request->prompts = take(r, "prompt");
+    if (!cJSON_IsString(given) && !(cJSON_IsArray(given) && given->child))
+        return refuse_field(r->err, "prompt",
+                            "this must be a string, an array of token ids, or an array of those");
+    if (cJSON_IsString(given) || cJSON_IsNumber(given->child)) {
+        request->prompts = cJSON_CreateArray();
+        json_push(&request->prompts, given);
+    }
+    request->plain_spans = take(r, "plain_spans");
+    if (request->plain_spans && !(cJSON_IsArray(request->plain_spans) && cJSON_IsString(given)))
+        return refuse_field(r->err, "plain_spans", "this must be an array, beside one text prompt");
+    bool wrapped = true;
+    bool ok = (request->prompts || error_memory(r->err)) &&
+              json_read_bool(r->body, "add_special_tokens", &wrapped, r->err);
+    request->unwrapped = !wrapped;
+    return ok;
+}
+
+static bool read_input(const struct reading *r) {
+    if (!r->request->chat)
+        return read_prompts(r);
+    r->request->messages = take(r, "messages");
+    return messages_normalize(r->request->messages, r->err);
+}
+
+static bool read_choices(const struct reading *r) {
+    int *n = &r->request->choices, best_of = 0;
+    *n = 1;
+    return json_read_int(r->body, "n", 1, MOST_N, n, r->err) &&
+           json_read_int(r->body, "best_of", 1, MOST_N, &best_of, r->err) &&
+           (!best_of || best_of == *n ||
+            refuse_field(r->err, "best_of", "met does not implement a value other than n"));
+}
+
+/* The fields that are options too go through the options' checks and precedence. */
+static bool read_options(const struct reading *r, const struct settings *defaults) {
+    struct settings settings;
+    bool ok = settings_copy(&settings, defaults, r->err);
+    for (enum option_id id = 0; ok && id < OPTION_COUNT; id++) {
+        if (option_table[id].group != GROUP_SAMPLING || id == OPT_MAX_TOKENS)
+            continue;
+        char key[64];
+        option_key(&option_table[id], key);
+        const cJSON *value = json_get(r->body, key);
+        ok = !value || settings_set_json(&settings, id, value, FROM_REQUEST, r->err) ||
+             blame_field(r->err, key);
+    }
+    ok = ok && request_apply_settings(r->request, &settings, r->err);
+    r->request->timeout =
+        settings.groups & GROUP_SERVE ? settings_number(&settings, OPT_REQUEST_TIMEOUT) : 0;
+    settings_release(&settings);
+    return ok;
+}
+
+static bool read_stops(const struct reading *r) {
+    struct request *request = r->request;
+    for (size_t i = 0; json_get(r->body, "stop") && i < request->stop_count; i++)
+        if (strlen(request->stops[i]) > MOST_STOP_BYTES)
+            return refuse_field(r->err, "stop", "a string is longer than the limit of %d bytes",
+                                MOST_STOP_BYTES);
+    const cJSON *ids = json_get(r->body, "stop_token_ids");
+    if (ids && !tokens_from_json(ids, service_vocab(r->service), &request->stop_tokens, r->err))
+        return blame_field(r->err, "stop_token_ids");
+    if (request->stop_tokens.count > MOST_STOP_TOKENS)
+        return refuse_field(r->err, "stop_token_ids", "more than the limit of %d ids",
+                            MOST_STOP_TOKENS);
+    return json_read_bool(r->body, "ignore_eos", &request->ignore_eos, r->err);
+}
+
+/* An echo may ask for no tokens, and so only score its prompt. */
+static bool read_limits(const struct reading *r) {
+    struct request *request = r->request;
+    int least = request->echo ? 0 : 1;
+    return json_read_int(r->body, "max_tokens", least, INT32_MAX, &request->max_tokens, r->err) &&
+           json_read_int(r->body, "max_completion_tokens", least, INT32_MAX, &request->max_tokens,
+                         r->err) &&
+           json_read_int(r->body, "min_tokens", 0, request->max_tokens, &request->min_tokens,
+                         r->err) &&
+           json_read_number(r->body, "timeout", &request->timeout, r->err) &&
+           (request->timeout >= 0 || refuse_field(r->err, "timeout", "seconds cannot be negative"));
+}
+
+static bool read_bias(const struct reading *r, const cJSON *member, struct token_bias *bias) {
+    char *end;
+    long token = strtol(member->string, &end, 10);
+    int vocab = service_vocab(r->service);
+    if (!isdigit((unsigned char)*member->string) || *end || token >= vocab)
+        return refuse_field(r->err, "logit_bias", "'%.50s' is not a token id from 0 to %d",
+                            member->string, vocab - 1);
+    if (!cJSON_IsNumber(member) || member->valuedouble < -MOST_BIAS ||
+        member->valuedouble > MOST_BIAS)
+        return refuse_field(r->err, "logit_bias", "each value must be a number from -%d to %d",
+                            MOST_BIAS, MOST_BIAS);
+    *bias = (struct token_bias){(int32_t)token, (float)member->valuedouble};
+    return true;
+}
+
+static bool read_biases(const struct reading *r) {
+    struct sampling *sampling = &r->request->sampling;
+    const cJSON *biases = json_get(r->body, "logit_bias"), *member;
+    if (biases && !cJSON_IsObject(biases))
+        return refuse_field(r->err, "logit_bias", "this must map token ids to numbers");
+    int count = cJSON_GetArraySize(biases);
+    if (count && !(sampling->biases = calloc(count, sizeof *sampling->biases)))
+        return error_memory(r->err);
+    cJSON_ArrayForEach(member, biases)
+        if (!read_bias(r, member, &sampling->biases[sampling->bias_count++]))
+            return false;
+    return true;
+}
+
+static bool read_logprobs(const struct reading *r) {
+    struct request *request = r->request;
+    if (!request->chat) {
+        request->logprobs = json_get(r->body, "logprobs");
+        return json_read_int(r->body, "logprobs", 0, MOST_TOP_LOGPROBS, &request->top_logprobs,
+                             r->err);
+    }
+    return json_read_bool(r->body, "logprobs", &request->logprobs, r->err) &&
+           json_read_int(r->body, "top_logprobs", 0, MOST_TOP_LOGPROBS, &request->top_logprobs,
+                         r->err) &&
+           (request->logprobs || !request->top_logprobs ||
+            refuse_field(r->err, "top_logprobs", "this needs \"logprobs\": true"));
+}
+
+static bool read_presentation(const struct reading *r) {
+    struct request *request = r->request;
+    const cJSON *options = json_get(r->body, "stream_options");
+    if (options && !cJSON_IsObject(options))
+        return refuse_field(r->err, "stream_options", "this must be an object");
+    return json_read_bool(r->body, "stream", &request->stream, r->err) &&
+           json_read_bool(options, "include_usage", &request->final_usage, r->err) &&
+           json_read_bool(options, "continuous_usage_stats", &request->continuous_usage, r->err) &&
+           json_read_bool(r->body, "echo", &request->echo, r->err) &&
+           json_read_bool(r->body, "return_token_ids", &request->token_ids, r->err) &&
+           read_logprobs(r);
+}
+
+static bool offer_variable(const struct reading *r, const char *name, cJSON *value) {
+    if (r->service->chat && chat_template_reads(r->service->chat, name))
+        return json_replace(r->request->template_vars, name, value) || error_memory(r->err);
+    cJSON_Delete(value);
+    return true;
+}
+
+/* The effort is a hint, which a template follows as far as it has variables for it. */
+static bool read_effort(const struct reading *r) {
+    static const char *const efforts[] = {"none", "minimal", "low", "medium",
+                                          "high", "xhigh",   "max"};
+    const char *effort = NULL;
+    if (!json_read_string(r->body, "reasoning_effort", &effort, r->err))
+        return false;
+    for (size_t i = 0; effort && i < COUNT_OF(efforts); i++)
+        if (str_equal(effort, efforts[i]))
+            return offer_variable(r, "reasoning_effort", cJSON_CreateString(effort)) &&
+                   offer_variable(r, "enable_thinking", cJSON_CreateBool(i > 0));
+    return !effort || refuse_field(r->err, "reasoning_effort",
+                                   "choose from none, minimal, low, medium, high, xhigh and max");
+}
+
+static bool read_template_vars(const struct reading *r) {
+    const cJSON *vars = json_get(r->body, "chat_template_kwargs"), *variable;
+    if (vars && !cJSON_IsObject(vars))
+        return refuse_field(r->err, "chat_template_kwargs", "this must be an object");
+    if (!read_effort(r) || !service_check_vars(r->service, vars, r->err))
+        return false;
+    cJSON_ArrayForEach(variable, vars)
+        if (!json_replace(r->request->template_vars, variable->string,
+                          cJSON_Duplicate(variable, true)))
+            return error_memory(r->err);
+    return true;
+}
+
+/* It is hashed twice, so that no salt can pose as the name of a page. */
+static bool read_salt(const struct reading *r) {
+    const char *salt = NULL;
+    if (!json_read_string(r->body, "cache_salt", &salt, r->err))
+        return false;
+    struct page_name *name = &r->request->cache_salt;
+    if (salt) {
+        *name = page_name_after(name, salt, strlen(salt));
+        *name = page_name_after(name, "", 0);
+    }
+    return true;
+}
+
+bool openai_read_request(struct request *request, bool chat, cJSON *body,
+                         const struct service *service, const struct settings *settings,
+                         struct error *err) {
+    const struct reading r = {request, body, service, err};
+    request->chat = chat;
+    return fields_check(body, chat, err) && check_target(&r) && read_input(&r) &&
+           read_choices(&r) && read_presentation(&r) && read_options(&r, settings) &&
+           read_limits(&r) && read_stops(&r) && read_biases(&r) && read_template_vars(&r) &&
+           read_salt(&r);
+}

@@ -1,0 +1,76 @@
+/* One request on its way through the engine, read as a stream of events. A reply belongs to one
+ * thread, which turns the tokens into text. The events, and their order, depend on the request
+ * alone: choices take turns, a token at a time. */
+#pragma once
+
+#include "lib/api/prompt.h"
+
+enum { REPLY_MOST_CHOICES = 2048 }; /* over all of a request's prompts */
+
+/* How far a text has been read, token by token. */
+struct text_cursor {
+    struct detokenizer detokenizer;
+    size_t bytes, characters;
+};
+
+/* A choice as far as its events have been read. */
+struct choice {
+    const struct prompt *prompt;
+    struct generation *generation;
+    struct output *parser;
+    struct output_text text; /* an echoed prompt included */
+    int read;                /* tokens, the prompt's included */
+    int events;
+    enum finish finish;
+    struct text_cursor offsets; /* for a dialect that says where each token stands */
+};
+
+/* Zero it, fill `request`, then prepare, start and read. Releasing is safe at any stage, and
+ * cancels what is unfinished. */
+struct reply {
+    struct request request;
+    const struct service *service;
+    struct prompt *prompts;
+    int prompt_count;
+    struct choice *choices;
+    int choice_count, open_count, turn;
+    struct token_list end_tokens;
+    struct job job;
+    bool has_waker, submitted;
+};
+
+/* A choice's next token, or its end. The texts are valid until the next event. */
+struct event {
+    int choice;
+    bool opens;     /* it is the choice's first */
+    int first, end; /* the positions of its tokens; an echo's first event has the prompt's too */
+    const char *reasoning, *answer;
+    size_t reasoning_length, answer_length;
+    enum finish finish;
+};
+
+struct usage {
+    int64_t prompt_tokens, completion_tokens;
+    int64_t cached_tokens; /* counted for choices that have ended */
+};
+
+/* Renders and tokenizes, and checks that each prompt fits. It needs no weights. */
+bool reply_prepare(struct reply *reply, const struct service *service, struct error *err);
+/* Hands the request to the engine. A full queue is CAUSE_BUSY. */
+bool reply_start(struct reply *reply, struct error *err);
+
+enum reply_step { REPLY_EVENT, REPLY_QUIET, REPLY_DONE, REPLY_FAILED };
+
+/* Waits up to `seconds` for an event; if that is negative, for ever. It fails as soon as the other
+ * end of the descriptor `watched`, which may be -1, hangs up. Unless the request streams, events
+ * may come only once their choice has ended. */
+enum reply_step reply_next(struct reply *reply, struct event *event, int watched, double seconds,
+                           struct error *err);
+/* Reads all events. */
+bool reply_finish(struct reply *reply, int watched, struct error *err);
+
+/* The tokens of all that has been read of a choice, as in an event. */
+struct event reply_whole_choice(const struct reply *reply, int index);
+struct usage reply_usage(const struct reply *reply);
+
+void reply_release(struct reply *reply);

@@ -1,0 +1,91 @@
+#include "lib/batch/body.h"
+
+#include "lib/api/request.h"
+#include "lib/base/util.h"
+
+#define VARS_KEY "chat_template_kwargs"
+
+cJSON *body_defaults(struct settings *settings, bool for_chats, struct error *err) {
+    cJSON *defaults = cJSON_CreateObject(), *all = settings_to_json(settings), *vars = NULL;
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        if (option_table[id].group != GROUP_SAMPLING ||
+            settings_list(settings, id)->origin < FROM_FLAG)
+            continue;
+        char key[64];
+        option_key(&option_table[id], key);
+        json_put(&defaults, key, cJSON_Duplicate(json_get(json_get(all, key), "value"), true));
+    }
+    bool ok = !for_chats || request_default_vars(settings, &vars, err);
+    if (ok && vars && vars->child)
+        json_put(&defaults, VARS_KEY, cJSON_Duplicate(vars, true));
+    cJSON_Delete(vars);
+    cJSON_Delete(all);
+    if (ok && (defaults || error_memory(err)))
+        return defaults;
+    cJSON_Delete(defaults);
+    return NULL;
+}
+
+static bool add_missing(cJSON *object, const cJSON *member) {
+    return json_get(object, member->string) ||
+           json_replace(object, member->string, cJSON_Duplicate(member, true));
+}
+
+/* Variables are merged one by one. A body whose own are no object is refused later. */
+static bool add_vars(cJSON *body, const cJSON *defaults) {
+    cJSON *own = cJSON_GetObjectItemCaseSensitive(body, VARS_KEY);
+    if (!cJSON_IsObject(own))
+        return add_missing(body, defaults);
+    const cJSON *variable;
+    cJSON_ArrayForEach(variable, defaults)
+        if (!add_missing(own, variable))
+            return false;
+    return true;
+}
+
+bool body_add_defaults(cJSON *body, bool chat, const cJSON *defaults, struct error *err) {
+    const cJSON *field;
+    cJSON_ArrayForEach(field, defaults) {
+        bool is_vars = str_equal(field->string, VARS_KEY);
+        if (is_vars ? chat && !add_vars(body, field) : !add_missing(body, field))
+            return error_memory(err);
+    }
+    return true;
+}
+
+static cJSON *message_of(const char *role, const char *text, size_t length) {
+    cJSON *message = cJSON_CreateObject();
+    json_put(&message, "role", cJSON_CreateString(role));
+    json_put(&message, "content", json_new_text(text, length));
+    return message;
+}
+
+cJSON *body_of_chat(const char *system, const struct buf *text) {
+    cJSON *body = cJSON_CreateObject(), *messages = cJSON_CreateArray();
+    if (system)
+        json_push(&messages, message_of("system", system, strlen(system)));
+    json_push(&messages, message_of("user", text->data, text->length));
+    json_put(&body, "messages", messages);
+    return body;
+}
+
+static cJSON *spans_of(const struct buf *marks) {
+    struct buf text = {0};
+    buf_add_char(&text, '[');
+    for (size_t start = 0, end; start < marks->length; start = end + 1) {
+        for (end = start; end < marks->length && marks->data[end];)
+            end++;
+        if (end > start)
+            buf_printf(&text, "%s[%zu,%zu]", text.length > 1 ? "," : "", start, end);
+    }
+    buf_add_char(&text, ']');
+    return json_new_raw(&text);
+}
+
+cJSON *body_of_text(const struct prompt_text *prompt) {
+    cJSON *body = cJSON_CreateObject();
+    json_put(&body, "prompt", json_new_text(prompt->text.data, prompt->text.length));
+    if (prompt->from_user.length)
+        json_put(&body, "plain_spans", spans_of(&prompt->from_user));
+    return body;
+}

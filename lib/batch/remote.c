@@ -1,0 +1,80 @@
+#include "lib/batch/remote.h"
+
+#include <poll.h>
+
+#include "lib/base/log.h"
+#include "lib/base/util.h"
+
+#define FIRST_PAUSE 0.05
+#define LONGEST_PAUSE 2.0
+#define LOADING_PATIENCE 600.0
+#define SILENCE_PATIENCE 3.0
+
+bool remote_is_wanted(const struct settings *settings) {
+    return settings_given(settings, OPT_SERVER) &&
+           settings->of[OPT_SERVER].origin >= settings->of[OPT_MODEL].origin;
+}
+
+bool remote_configure(struct remote *remote, struct settings *settings, struct error *err) {
+    remote->url = settings_text(settings, OPT_SERVER);
+    remote->api_key = settings_text(settings, OPT_API_KEY);
+    if (settings->of[OPT_MODEL].origin == FROM_FLAG)
+        remote->model = settings_text(settings, OPT_MODEL);
+    struct client *client = client_new(remote->url, remote->api_key, err);
+    bool ok = client;
+    client_free(client);
+    return ok;
+}
+
+/* How long a refusal is worth waiting out. A full queue always empties. */
+static double patience_for(const struct remote *remote, int status) {
+    if (status == 429)
+        return 1e9;
+    if (status == 503)
+        return LOADING_PATIENCE;
+    return (!status && remote->has_answered) || status == 502 ? SILENCE_PATIENCE : 0;
+}
+
+bool remote_send(struct remote *remote, struct client *client, const struct client_call *call,
+                 struct client_reply *reply, struct error *err) {
+    double pause = FIRST_PAUSE, waited = 0;
+    for (int previous = -1;; previous = reply->status) {
+        bool ok = client_send(client, call, reply, err);
+        if (reply->status)
+            remote->has_answered = true;
+        waited = reply->status == previous ? waited : 0;
+        if (ok || waited >= patience_for(remote, reply->status))
+            return ok;
+        log_line(reply->status == 503 && previous != 503 && call->watched < 0 ? LOG_INFO
+                                                                              : LOG_DEBUG,
+                 "%s (waiting)", err->message);
+        if (poll(&(struct pollfd){.fd = call->watched}, 1, (int)(pause * 1000)) > 0)
+            return false;
+        cJSON_Delete(reply->json);
+        waited += pause;
+        pause = MIN(pause * 2, MAX(LONGEST_PAUSE, MIN(reply->retry_after, 60)));
+    }
+}
+
+bool remote_call(struct remote *remote, const struct client_call *call, cJSON **json,
+                 struct error *err) {
+    struct client *client = client_new(remote->url, remote->api_key, err);
+    struct client_reply reply = {0};
+    bool ok = client && remote_send(remote, client, call, &reply, err);
+    if (ok && json)
+        *json = reply.json;
+    else
+        cJSON_Delete(reply.json);
+    client_free(client);
+    return ok;
+}
+
+bool remote_model_name(struct remote *remote, struct buf *name, struct error *err) {
+    cJSON *list = NULL;
+    if (!remote_call(remote, &(struct client_call){"/v1/models", .watched = -1}, &list, err))
+        return false;
+    const cJSON *id = json_get(cJSON_GetArrayItem(json_get(list, "data"), 0), "id");
+    buf_add_str(name, cJSON_IsString(id) ? id->valuestring : "");
+    cJSON_Delete(list);
+    return buf_check(name, err) && (name->length || error_fail(err, "the server lists no model"));
+}

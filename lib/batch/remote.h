@@ -1,0 +1,28 @@
+/* The server that --server names. It is shared by threads, each with a client of its own. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "lib/api/client.h"
+#include "lib/settings/settings.h"
+
+struct remote {
+    const char *url, *api_key;
+    const char *model; /* that the server must have, or NULL */
+    atomic_bool has_answered;
+};
+
+/* A model named by a flag outranks a server named by the environment. */
+bool remote_is_wanted(const struct settings *settings);
+/* Consumes the options, which must outlive the result, and checks the address. */
+bool remote_configure(struct remote *remote, struct settings *settings, struct error *err);
+
+/* client_send, tried again while the server is busy or loading, or has just dropped a connection.
+ */
+bool remote_send(struct remote *remote, struct client *client, const struct client_call *call,
+                 struct client_reply *reply, struct error *err);
+/* The same for one call on a client of its own. The reply's document goes to `*json`, if wanted. */
+bool remote_call(struct remote *remote, const struct client_call *call, cJSON **json,
+                 struct error *err);
+/* Appends the name that the server gives its model. */
+bool remote_model_name(struct remote *remote, struct buf *name, struct error *err);

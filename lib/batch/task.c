@@ -1,0 +1,141 @@
+#include "lib/batch/task.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "lib/api/openai.h"
+#include "lib/base/util.h"
+#include "lib/batch/body.h"
+
+void task_free(struct task *task) {
+    if (!task)
+        return;
+    cJSON_Delete(task->custom_id);
+    cJSON_Delete(task->refusal);
+    cJSON_Delete(task->answer);
+    buf_release(&task->body);
+    buf_release(&task->result);
+    buf_release(&task->complaint);
+    free(task);
+}
+
+static bool add_missing(cJSON *body, const char *key, cJSON *value) {
+    if (!json_get(body, key))
+        return json_replace(body, key, value);
+    cJSON_Delete(value);
+    return true;
+}
+
+/* The seed follows from the id, so it stays with the request when the file is edited. A server's
+ * timeout would make the answer depend on the load. */
+static bool complete_body(const struct task_source *source, const struct buf *id, cJSON *body,
+                          struct task *task, struct error *err) {
+    uint32_t seed = (uint32_t)XXH3_64bits_withSeed(id->data, id->length, source->seed);
+    if (cJSON_IsTrue(json_get(body, "stream")))
+        return error_refuse(err, CAUSE_INVALID, "stream",
+                            "'stream': a batch has whole answers; leave it out");
+    if (!add_missing(body, "seed", json_new_int(seed)) ||
+        !add_missing(body, "timeout", json_new_int(0)) ||
+        (source->model && !add_missing(body, "model", json_new_path(source->model))))
+        return error_memory(err);
+    if (!body_add_defaults(body, task->chat, source->defaults, err))
+        return false;
+    json_print(body, false, &task->body);
+    return buf_check(&task->body, err);
+}
+
+static cJSON *read_body(const struct task_source *source, const struct line *line,
+                        struct task *task, struct error *err) {
+    if (!line->too_long)
+        return source->form->read(source, line, task, err);
+    error_refuse(err, CAUSE_TOO_LARGE, "", "the line is longer than the limit of %d MiB",
+                 BODY_MOST_BYTES >> 20);
+    return NULL;
+}
+
+/* A line that gave no request is known by its number and its text. */
+static void set_hash(const struct task_source *source, const struct line *line, struct buf *key,
+                     struct task *task) {
+    buf_add(key, &source->fingerprint, sizeof source->fingerprint);
+    if (task->refusal) {
+        buf_printf(key, "%zu ", task->line);
+        buf_add(key, line->text, line->length);
+    } else {
+        buf_add_char(key, task->chat ? 'c' : 't');
+        buf_add(key, task->body.data, task->body.length);
+    }
+    XXH128_hash_t hash = XXH3_128bits(key->data, key->length);
+    snprintf(task->hash, sizeof task->hash, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+}
+
+static bool fill(struct task_source *source, const struct line *line, struct task *task) {
+    struct error err;
+    struct buf key = {0};
+    cJSON *body = read_body(source, line, task, &err);
+    size_t number = source->form->keeps_blank_lines ? task->line : ++source->requests;
+    if (!task->custom_id) {
+        char name[32];
+        snprintf(name, sizeof name, "request-%zu", number);
+        task->custom_id = cJSON_CreateString(name);
+    }
+    json_print(task->custom_id, false, &key);
+    bool ok = (body && complete_body(source, &key, body, task, &err)) ||
+              (!error_blame(&err, CAUSE_INVALID, "") && (task->refusal = openai_error(&err)));
+    set_hash(source, line, &key, task);
+    ok = ok && !key.failed;
+    buf_release(&key);
+    cJSON_Delete(body);
+    return ok;
+}
+
+struct task *task_read(struct task_source *source, const struct line *line, size_t number) {
+    struct task *task = calloc(1, sizeof *task);
+    if (task)
+        task->line = number;
+    if (task && (line_is_blank(line) || fill(source, line, task)))
+        return task;
+    task_free(task);
+    return NULL;
+}
+
+static cJSON *member(cJSON *object, const char *key) {
+    return cJSON_GetObjectItemCaseSensitive(object, key);
+}
+
+/* Takes out what depends on the moment, or on the other requests. */
+static bool make_reproducible(const struct task_source *source, struct task *task) {
+    char id[48];
+    snprintf(id, sizeof id, "%s-%s", task->chat ? "chatcmpl" : "cmpl", task->hash);
+    cJSON *usage = member(task->answer, "usage");
+    const cJSON *tokens = json_get(usage, "completion_tokens");
+    task->tokens = cJSON_IsRaw(tokens) ? strtoll(tokens->valuestring, NULL, 10) : 0;
+    json_to_int(tokens, &task->tokens);
+    cJSON_DeleteItemFromObjectCaseSensitive(usage, "prompt_tokens_details");
+    return json_replace(task->answer, "id", cJSON_CreateString(id)) &&
+           (!source->fixed_clock ||
+            json_replace(task->answer, "created", json_new_int(source->now)));
+}
+
+static bool name_line(struct task *task) {
+    cJSON *error = member(task->answer, "error");
+    const char *message = cJSON_GetStringValue(json_get(error, "message"));
+    buf_printf(&task->complaint, "line %zu: %s", task->line, message ? message : "it was refused");
+    return !task->complaint.failed &&
+           json_replace(error, "message", cJSON_CreateString(task->complaint.data));
+}
+
+void task_conclude(const struct task_source *source, struct task *task) {
+    if (task->refusal) {
+        task->answer = task->refusal;
+        task->refusal = NULL;
+    }
+    task->failed = task->answer && task->status != 200;
+    if (task->answer && !(task->failed ? name_line(task) : make_reproducible(source, task)))
+        task->result.failed = true;
+    if (task->answer)
+        source->form->write(source, task);
+    buf_add_char(&task->result, '\n');
+    cJSON_Delete(task->answer);
+    task->answer = NULL;
+    buf_release(&task->body);
+}

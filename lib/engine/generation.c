@@ -1,0 +1,118 @@
+#include "lib/engine/generation.h"
+
+#include "lib/base/util.h"
+
+const char *finish_reason(enum finish finish) {
+    static const char *const reasons[FINISH_COUNT] = {
+        [FINISH_STOP] = "stop",           [FINISH_MAX_TOKENS] = "length",
+        [FINISH_CONTEXT_FULL] = "length", [FINISH_TIMEOUT] = "timeout",
+        [FINISH_CANCELLED] = "abort",     [FINISH_BAD_LOGITS] = "error",
+    };
+    return reasons[finish];
+}
+
+bool generation_check_prompt(const struct token_list *prompt, int vocab, int max_seq_len,
+                             const char *field, struct error *err) {
+    if (!prompt->count)
+        return error_refuse(err, CAUSE_INVALID, field, "the prompt has no tokens");
+    if (prompt->count >= (size_t)max_seq_len)
+        return error_refuse(
+            err, CAUSE_CONTEXT_LENGTH, field,
+            "the prompt has %zu tokens, but the context holds %d, the answer "
+            "included; shorten it, or enlarge the context (--max-seq-len, --rope-scale)",
+            prompt->count, max_seq_len);
+    for (size_t i = 0; i < prompt->count; i++)
+        if (prompt->ids[i] < 0 || prompt->ids[i] >= vocab)
+            return error_refuse(err, CAUSE_INVALID, field,
+                                "the prompt holds token %d, but the model has only %d tokens",
+                                prompt->ids[i], vocab);
+    return true;
+}
+
+static bool allocate(struct generation *g, struct error *err) {
+    const struct generation_spec *spec = &g->spec;
+    size_t scores = (size_t)(g->longest - g->first_scored) * (1 + spec->top_logprobs);
+    g->sequence.tokens = malloc(g->longest * sizeof(int32_t));
+    g->sequence.pages = malloc(CEIL_DIV(g->longest, PAGE_TOKENS) * sizeof(int32_t));
+    g->scores = scores ? malloc(scores * sizeof *g->scores) : NULL;
+    if (!g->sequence.tokens || !g->sequence.pages || (scores && !g->scores))
+        return error_memory(err);
+    return !spec->rules.stop_count ||
+           (g->stop_watch = output_new(spec->tokenizer, &spec->rules, err));
+}
+
+struct generation *generation_new(const struct generation_spec *spec, int max_seq_len,
+                                  struct error *err) {
+    struct generation *g = calloc(1, sizeof *g);
+    if (!g) {
+        error_memory(err);
+        return NULL;
+    }
+    g->spec = *spec;
+    g->sequence.count = g->prompt_count = (int)spec->prompt->count;
+    g->longest = g->prompt_count + MIN(spec->max_tokens, max_seq_len - g->prompt_count);
+    g->first_scored = spec->scores_prompt ? 1 : g->prompt_count;
+    g->sequence.logits_from = g->first_scored - 1;
+    g->sequence.salt = spec->salt;
+    if (!allocate(g, err)) {
+        generation_free(g);
+        return NULL;
+    }
+    memcpy(g->sequence.tokens, spec->prompt->ids, g->prompt_count * sizeof(int32_t));
+    return g;
+}
+
+void generation_free(struct generation *g) {
+    if (!g)
+        return;
+    free(g->sequence.tokens);
+    free(g->sequence.pages);
+    free(g->scores);
+    output_free(g->stop_watch);
+    free(g);
+}
+
+bool generation_is_end_token(const struct generation *g, int32_t token) {
+    for (size_t i = 0; i < g->spec.end_tokens->count; i++)
+        if (g->spec.end_tokens->ids[i] == token)
+            return true;
+    return false;
+}
+
+struct token_score *generation_scores(const struct generation *g, int position) {
+    return g->scores + (size_t)(position - g->first_scored) * (1 + g->spec.top_logprobs);
+}
+
+static bool score(struct generation *g, struct sampler *sampler, const float *logits,
+                  int position) {
+    return g->spec.top_logprobs == NO_LOGPROBS ||
+           sampler_score(sampler, logits, g->sequence.tokens[position], g->spec.top_logprobs,
+                         generation_scores(g, position));
+}
+
+static enum finish sample(struct generation *g, struct sampler *sampler, const float *logits) {
+    struct sequence *sequence = &g->sequence;
+    const struct generation_spec *spec = &g->spec;
+    bool must_go_on = sequence->count - g->prompt_count < spec->rules.min_tokens;
+    const struct history history = {sequence->tokens, sequence->count, g->prompt_count,
+                                    spec->end_tokens->ids,
+                                    must_go_on ? (int)spec->end_tokens->count : 0};
+    int32_t token = sampler_pick(sampler, logits, &spec->sampling, history);
+    sequence->tokens[sequence->count] = token;
+    if (token < 0 || !score(g, sampler, logits, sequence->count))
+        return FINISH_BAD_LOGITS;
+    sequence->count++;
+    if (generation_is_end_token(g, token) ||
+        (g->stop_watch && output_add(g->stop_watch, token, NULL)))
+        return FINISH_STOP;
+    if (sequence->count - g->prompt_count == spec->max_tokens)
+        return FINISH_MAX_TOKENS;
+    return sequence->count == g->longest ? FINISH_CONTEXT_FULL : FINISH_NONE;
+}
+
+enum finish generation_advance(struct generation *g, struct sampler *sampler, const float *logits,
+                               int position) {
+    if (position + 1 < g->prompt_count)
+        return score(g, sampler, logits, position + 1) ? FINISH_NONE : FINISH_BAD_LOGITS;
+    return g->spec.max_tokens ? sample(g, sampler, logits) : FINISH_MAX_TOKENS;
+}

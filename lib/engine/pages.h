@@ -1,0 +1,49 @@
+/* The pages of the KV cache, and the prefix cache over them.
+ *
+ * A page may have a name, which stands for its tokens and all before them. Any sequence that begins
+ * with those tokens may hold the page, and whichever comes first fills it: the bits are the same.
+ * A full, named page that nobody holds is idle. It can be found until its memory is needed. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "kernels/ops.h"
+
+/* SHA-256, so that no client can forge the name of another's tokens. */
+struct page_name {
+    uint8_t digest[32];
+};
+
+struct page_name page_name_after(const struct page_name *before, const void *bytes, size_t length);
+
+/* Users read `holders`, and advance `filled`. */
+struct page {
+    int holders;
+    int filled; /* positions that are written, or will be by the step being planned */
+    bool named;
+    struct page_name name;
+    struct page *same_bucket;
+    TAILQ_ENTRY(page) link;
+};
+
+struct page_pool;
+
+/* A `thrifty` pool keeps about as many idle pages as were ever held at once, and so touches memory
+ * in proportion to the work. Any other fills up. NULL when memory runs out. */
+struct page_pool *page_pool_new(int pages, bool thrifty);
+void page_pool_free(struct page_pool *pool);
+
+/* The pages that nobody holds, idle ones included. */
+int page_pool_available(const struct page_pool *pool);
+struct page *page_at(struct page_pool *pool, int32_t index);
+
+/* Holds an empty page without a name. One must be available. */
+int32_t page_take(struct page_pool *pool);
+void page_hold(struct page_pool *pool, int32_t index);
+/* Idle pages are reused in the order in which they were dropped. */
+void page_drop(struct page_pool *pool, int32_t index);
+
+/* The page with this name, or -1. */
+int32_t page_find(const struct page_pool *pool, const struct page_name *name);
+/* Names a held page, unless another has that name. */
+void page_publish(struct page_pool *pool, int32_t index, const struct page_name *name);

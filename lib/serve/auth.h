@@ -1,0 +1,17 @@
+/* The tokens that a server accepts. A zeroed set is open to all. */
+#pragma once
+
+#include "lib/settings/settings.h"
+
+struct auth {
+    struct auth_digest *digests;
+    size_t count, capacity;
+};
+
+/* Consumes the three authentication options. No message holds a token. */
+bool auth_load(struct auth *auth, struct settings *settings, struct error *err);
+void auth_release(struct auth *auth);
+
+/* Takes the values of the Authorization and x-api-key headers, or NULLs. Its time says nothing
+ * about the accepted tokens. */
+bool auth_allows(const struct auth *auth, const char *authorization, const char *api_key);

@@ -1,0 +1,70 @@
+/* One request and its response, and what the files of this folder share. An exchange lives on its
+ * connection's thread, which may block. */
+#pragma once
+
+#include <microhttpd.h>
+
+#include "lib/api/openai.h"
+#include "lib/serve/server.h"
+#include "lib/serve/watchdog.h"
+
+/* Bodies above this size share one budget of memory, and are parsed one at a time. */
+enum { LARGE_BODY_BYTES = 1 << 20 };
+
+struct exchange {
+    struct server *server;
+    struct MHD_Connection *connection;
+    struct watch *watch;
+    const char *method, *path;
+    const struct route *route;
+    double began;
+    struct buf body;
+    size_t charged;   /* to the server's large_body_bytes */
+    bool is_working;  /* counted in the server's `working` */
+    bool body_unread; /* the response came first, and the connection will close */
+    bool responded;
+
+    struct reply reply;
+    struct buf unsent; /* of a stream, from `sent` on */
+    size_t sent;
+    bool stream_ended;
+};
+
+/* A handler responds, or returns false and leaves that to its caller. */
+typedef bool route_handler(struct exchange *x, struct error *err);
+
+struct route {
+    const char *method, *path; /* a path that ends in a slash stands for all below it */
+    route_handler *handler;
+    bool is_open; /* it needs neither a token nor a ready model */
+};
+
+/* routes.c. Sets the exchange's route, or refuses it from its headers alone. */
+bool route_admit(struct exchange *x, struct error *err);
+route_handler handle_generate;                                           /* generate.c */
+route_handler handle_tokenize, handle_detokenize, handle_tokenizer_info; /* tokenize.c */
+route_handler handle_metrics;                                            /* metrics.c */
+
+/* exchange.c */
+const char *exchange_header(const struct exchange *x, const char *name);
+/* Parses and frees the body, and hands it to `reader`, taking turns if it is large. */
+typedef bool body_reader(struct exchange *x, cJSON *body, struct error *err);
+bool exchange_read_json(struct exchange *x, body_reader *reader, struct error *err);
+void exchange_drop_body(struct exchange *x);
+/* The time that a client gets to send or read this many bytes. */
+double exchange_time_for(const struct exchange *x, size_t bytes);
+
+/* These take their last argument but one over; NULL counts as running out of memory. */
+bool exchange_respond(struct exchange *x, int status, const char *type,
+                      struct MHD_Response *response, struct error *err);
+bool exchange_send_text(struct exchange *x, int status, const char *type, struct buf *text,
+                        struct error *err);
+bool exchange_send_json(struct exchange *x, int status, cJSON *json, struct error *err);
+void exchange_refuse(struct exchange *x, const struct error *why);
+
+/* connection.c: libmicrohttpd's callbacks, whose context is the server, and the watchdog's. */
+__typeof__(*(MHD_AccessHandlerCallback)0) connection_on_request;
+__typeof__(*(MHD_NotifyConnectionCallback)0) connection_on_change;
+__typeof__(*(MHD_RequestCompletedCallback)0) connection_on_completion;
+void *connection_on_request_line(void *context, const char *uri, struct MHD_Connection *connection);
+watchdog_farewell connection_farewell;

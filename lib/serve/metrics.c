@@ -1,0 +1,102 @@
+/* /metrics, in Prometheus's text format. The engine's figures have vLLM's names, under "met_". */
+#include <inttypes.h>
+
+#include "lib/base/utf8.h"
+#include "lib/base/util.h"
+#include "lib/serve/exchange.h"
+
+struct report {
+    struct buf text;
+    struct buf label; /* model_name="..." */
+};
+
+static void make_label(struct buf *label, const char *model) {
+    buf_add_str(label, "model_name=\"");
+    for (const char *c = model; *c; c++)
+        buf_printf(label, "%s%c", strchr("\\\"\n", *c) ? "\\" : "", *c == '\n' ? 'n' : *c);
+    buf_add_char(label, '"');
+    if (!label->failed)
+        utf8_make_printable(label->data);
+}
+
+static void add_heading(struct report *r, const char *name, const char *type, const char *help) {
+    buf_printf(&r->text, "# HELP met_%s %s\n# TYPE met_%s %s\n", name, help, name, type);
+}
+
+static void add_figure(struct report *r, const char *name, double value, const char *help) {
+    add_heading(r, name, str_ends_with(name, "_total") ? "counter" : "gauge", help);
+    buf_printf(&r->text, "met_%s{%s} %.17g\n", name, buf_str(&r->label), value);
+}
+
+static void add_histogram(struct report *r, const char *name, const struct histogram *histogram,
+                          const char *help) {
+    const char *label = buf_str(&r->label);
+    double unit = str_ends_with(name, "_seconds") ? LATENCY_UNIT : LENGTH_UNIT;
+    uint64_t count = 0;
+    add_heading(r, name, "histogram", help);
+    for (int i = 0; i < HISTOGRAM_BUCKETS; i++) {
+        buf_printf(&r->text, "met_%s_bucket{%s,le=\"", name, label);
+        if (i < HISTOGRAM_BUCKETS - 1)
+            buf_printf(&r->text, "%.10g", histogram_bound(i, unit));
+        else
+            buf_add_str(&r->text, "+Inf");
+        buf_printf(&r->text, "\"} %" PRIu64 "\n", count += histogram->counts[i]);
+    }
+    buf_printf(&r->text, "met_%s_sum{%s} %.17g\n", name, label, histogram->sum);
+    buf_printf(&r->text, "met_%s_count{%s} %" PRIu64 "\n", name, label, count);
+}
+
+static void add_finishes(struct report *r, struct engine_stats stats) {
+    stats.finishes[FINISH_MAX_TOKENS] +=
+        stats.finishes[FINISH_CONTEXT_FULL]; /* one word for both */
+    add_heading(r, "request_success_total", "counter", "Choices that have ended, by reason.");
+    for (enum finish finish = FINISH_STOP; finish < FINISH_COUNT; finish++)
+        if (finish != FINISH_CONTEXT_FULL)
+            buf_printf(&r->text,
+                       "met_request_success_total{%s,finished_reason=\"%s\"} %" PRIu64 "\n",
+                       buf_str(&r->label), finish_reason(finish), stats.finishes[finish]);
+}
+
+static void add_engine(struct report *r, const struct service *service) {
+    const struct engine_stats s = engine_stats(service->engine);
+    make_label(&r->label, service->name);
+    add_figure(r, "num_requests_running", s.running, "Sequences in the batch.");
+    add_figure(r, "num_requests_waiting", s.waiting, "Sequences that wait for a place in it.");
+    add_figure(r, "kv_cache_usage_perc", (double)s.held_pages / s.pages,
+               "The share of the KV cache that running sequences hold, from 0 to 1.");
+    add_figure(r, "prompt_tokens_total", s.prompt_tokens, "Tokens of answered prompts.");
+    add_figure(r, "generation_tokens_total", s.generated_tokens, "Generated tokens.");
+    add_figure(r, "prefix_cache_queries_total", service->prefix_caching ? s.prompt_tokens : 0,
+               "Prompt tokens looked up in the prefix cache.");
+    add_figure(r, "prefix_cache_hits_total", s.reused_tokens, "Prompt tokens found there.");
+    add_figure(r, "num_preemptions_total", s.preemptions, "Sequences that gave their pages up.");
+    add_finishes(r, s);
+    add_histogram(r, "request_queue_time_seconds", &s.queue_time, "From arrival to the batch.");
+    add_histogram(r, "time_to_first_token_seconds", &s.first_token_time,
+                  "From arrival to the first token.");
+    add_histogram(r, "inter_token_latency_seconds", &s.token_gap, "From one token to the next.");
+    add_histogram(r, "e2e_request_latency_seconds", &s.total_time, "From arrival to the end.");
+    add_histogram(r, "request_prompt_tokens", &s.prompt_length, "Tokens in a prompt.");
+    add_histogram(r, "request_generation_tokens", &s.answer_length, "Tokens in a choice.");
+}
+
+static void add_http(struct report *r, const struct server *server) {
+    add_heading(r, "http_connections", "gauge", "Open connections.");
+    buf_printf(&r->text, "met_http_connections %d\n", server->connections);
+    add_heading(r, "http_responses_total", "counter", "Responses, by status.");
+    for (int status = 0; status < HTTP_STATUSES; status++)
+        if (server->responses[status])
+            buf_printf(&r->text, "met_http_responses_total{status=\"%d\"} %" PRIuFAST64 "\n",
+                       status, server->responses[status]);
+}
+
+bool handle_metrics(struct exchange *x, struct error *err) {
+    struct report report = {0};
+    add_http(&report, x->server);
+    if (x->server->state != SERVER_LOADING)
+        add_engine(&report, x->server->service);
+    report.text.failed |= report.label.failed;
+    buf_release(&report.label);
+    return exchange_send_text(x, MHD_HTTP_OK, "text/plain; version=0.0.4; charset=utf-8",
+                              &report.text, err);
+}

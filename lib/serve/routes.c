@@ -1,0 +1,116 @@
+/* Which request goes where, and who may send it; and the routes that need no body. */
+#include "lib/base/util.h"
+#include "lib/serve/exchange.h"
+
+#define MODELS_ROUTE "/v1/models"
+
+static bool check_ready(const struct server *server, struct error *err) {
+    enum server_state state = server->state;
+    return state == SERVER_READY ||
+           error_refuse(err, CAUSE_UNAVAILABLE, "", "%s",
+                        state == SERVER_LOADING ? "the model is loading; try again"
+                                                : "the server is draining, and will shut down");
+}
+
+static bool handle_live(struct exchange *x, struct error *err) {
+    cJSON *json = cJSON_CreateObject();
+    json_put(&json, "status", cJSON_CreateString("ok"));
+    return exchange_send_json(x, MHD_HTTP_OK, json, err);
+}
+
+static bool handle_health(struct exchange *x, struct error *err) {
+    return check_ready(x->server, err) && handle_live(x, err);
+}
+
+static cJSON *model_json(const struct server *server) {
+    cJSON *model = cJSON_CreateObject();
+    json_put(&model, "id", json_new_path(server->service->name));
+    json_put(&model, "object", cJSON_CreateString("model"));
+    json_put(&model, "created", json_new_int(server->started));
+    json_put(&model, "owned_by", cJSON_CreateString("met"));
+    json_put(&model, "max_model_len", json_new_int(server->service->runner.limits.max_seq_len));
+    return model;
+}
+
+static bool handle_models(struct exchange *x, struct error *err) {
+    cJSON *list = cJSON_CreateObject(), *models = cJSON_CreateArray();
+    json_push(&models, model_json(x->server));
+    json_put(&list, "object", cJSON_CreateString("list"));
+    json_put(&list, "data", models);
+    return exchange_send_json(x, MHD_HTTP_OK, list, err);
+}
+
+static bool handle_model(struct exchange *x, struct error *err) {
+    const char *name = x->path + strlen(MODELS_ROUTE "/");
+    if (!*name)
+        return handle_models(x, err);
+    return openai_check_model(x->server->service, name, err) &&
+           exchange_send_json(x, MHD_HTTP_OK, model_json(x->server), err);
+}
+
+/* A browser's question before it sends a request. Whether its origin is allowed is said as in any
+ * response. */
+static bool handle_preflight(struct exchange *x, struct error *err) {
+    const char *headers = exchange_header(x, "Access-Control-Request-Headers");
+    struct MHD_Response *response = MHD_create_response_from_buffer(0, "", MHD_RESPMEM_PERSISTENT);
+    if (response) {
+        MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST, OPTIONS");
+        MHD_add_response_header(response, "Access-Control-Allow-Headers",
+                                headers ? headers : "Authorization, Content-Type, X-Api-Key");
+        MHD_add_response_header(response, "Access-Control-Max-Age", "600");
+    }
+    watch_expect(x->watch, AWAIT_READER, exchange_time_for(x, 0));
+    return exchange_respond(x, MHD_HTTP_NO_CONTENT, NULL, response, err);
+}
+
+static const struct route routes[] = {
+    {"POST", OPENAI_CHAT_ROUTE, handle_generate, false},
+    {"POST", OPENAI_TEXT_ROUTE, handle_generate, false},
+    {"GET", MODELS_ROUTE, handle_models, false},
+    {"GET", MODELS_ROUTE "/", handle_model, false},
+    {"POST", "/tokenize", handle_tokenize, false},
+    {"POST", "/detokenize", handle_detokenize, false},
+    {"GET", "/tokenizer_info", handle_tokenizer_info, false},
+    {"GET", "/health", handle_health, true},
+    {"GET", "/health/live", handle_live, true},
+    {"GET", "/metrics", handle_metrics, true},
+    {"OPTIONS", "/", handle_preflight, true},
+};
+
+static bool find_route(struct exchange *x, struct error *err) {
+    const char *method = str_equal(x->method, "HEAD") ? "GET" : x->method;
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        bool has_path = str_ends_with(route->path, "/") ? str_starts_with(x->path, route->path)
+                                                        : str_equal(x->path, route->path);
+        bool has_method = str_equal(route->method, method);
+        if (has_path && (has_method || route->handler != handle_preflight))
+            x->route = route;
+        if (has_path && has_method)
+            return true;
+    }
+    if (x->route)
+        return error_refuse(err, CAUSE_WRONG_METHOD, "", "%s takes %s, not %.20s", x->route->path,
+                            x->route->method, x->method);
+    return error_refuse(err, CAUSE_UNKNOWN_ROUTE, "",
+                        "there is no route '%.200s'; see met-serve(1)", x->path);
+}
+
+bool route_admit(struct exchange *x, struct error *err) {
+    struct server *server = x->server;
+    if (!find_route(x, err))
+        return false;
+    if (x->route->is_open)
+        return true;
+    if (!auth_allows(&server->auth, exchange_header(x, "Authorization"),
+                     exchange_header(x, "X-Api-Key")))
+        return error_refuse(err, CAUSE_UNAUTHORIZED, "",
+                            "the token is missing or wrong; send 'Authorization: Bearer TOKEN'");
+    if (server->connections > server->max_connections)
+        return error_refuse(err, CAUSE_UNAVAILABLE, "",
+                            "more than %d connections are open; try again, or raise "
+                            "--max-connections",
+                            server->max_connections);
+    /* Counted before the state is read, so a drain either refuses the request or waits for it. */
+    server->working += x->is_working = true;
+    return check_ready(server, err);
+}
