@@ -26,7 +26,7 @@ struct stream {
 /* The caller's thread releases requests as they fall due; streams take them in order. */
 struct driver {
     const struct load *load;
-    struct prompt lengths;
+    struct random_prompt lengths;
     struct sample *samples;
     struct stream *streams;
     int stream_count, most_streams;
@@ -59,7 +59,7 @@ static void *run_stream(void *context) {
     struct stream *stream = context;
     struct driver *driver = stream->driver;
     const struct load *load = driver->load;
-    struct prompt prompt = driver->lengths;
+    struct random_prompt prompt = driver->lengths;
     pthread_mutex_lock(&driver->lock);
     while (!driver->closing) {
         if (driver->taken == driver->released) {

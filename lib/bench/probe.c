@@ -13,7 +13,7 @@ struct answer {
 static struct answer ask(const struct target *target, struct client *client, int length,
                          uint64_t seed) {
     struct sample sample = {0};
-    struct prompt prompt = {.own_seed = prompt_seed(seed, (uint64_t)length), .own = length};
+    struct random_prompt prompt = {.own_seed = prompt_seed(seed, (uint64_t)length), .own = length};
     sample_take(&sample, client, target, &prompt, 1);
     struct answer answer = {.tokens = sample.failed ? 0 : sample.input_tokens,
                             .status = sample.status};

@@ -26,7 +26,7 @@ double prompt_uniform(uint64_t seed) {
 }
 
 bool prompt_size(const struct target *target, int prefix_tokens, int own_tokens,
-                 struct prompt *prompt, struct error *err) {
+                 struct random_prompt *prompt, struct error *err) {
     double each = target->text ? target->word_tokens : 1;
     double framing = target->text ? target->framing : 0;
     prompt->prefix = (int)lround(prefix_tokens / each);
@@ -52,7 +52,7 @@ static void add_part(struct buf *out, bool text, uint64_t seed, int count) {
 }
 
 /* Ids go as raw text: cJSON takes microseconds to print each number. */
-static cJSON *new_prompt(bool text, const struct prompt *prompt) {
+static cJSON *new_prompt(bool text, const struct random_prompt *prompt) {
     struct buf out = {0};
     add_part(&out, text, prompt->prefix_seed, prompt->prefix);
     add_part(&out, text, prompt->own_seed, prompt->own);
@@ -73,7 +73,8 @@ static cJSON *new_messages(cJSON *content) {
     return messages;
 }
 
-cJSON *prompt_request(const struct target *target, const struct prompt *prompt, int output_tokens) {
+cJSON *prompt_request(const struct target *target, const struct random_prompt *prompt,
+                      int output_tokens) {
     cJSON *body = cJSON_CreateObject(), *content = new_prompt(target->text, prompt);
     json_put(&body, "model", cJSON_CreateString(target->model));
     if (target->chat)

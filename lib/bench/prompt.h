@@ -13,7 +13,7 @@ struct target {
 };
 
 /* The two parts count ids or words. Equal seeds give equal parts, and others unrelated ones. */
-struct prompt {
+struct random_prompt {
     uint64_t prefix_seed, own_seed;
     int prefix, own;
 };
@@ -26,7 +26,8 @@ double prompt_uniform(uint64_t seed);
 /* Sets the lengths that make a prefix and an own part of so many tokens, as nearly as words can.
  * Fails if the server's framing leaves no room. */
 bool prompt_size(const struct target *target, int prefix_tokens, int own_tokens,
-                 struct prompt *prompt, struct error *err);
+                 struct random_prompt *prompt, struct error *err);
 
 /* The body of a greedy, streamed request for exactly `output_tokens`. NULL when memory runs out. */
-cJSON *prompt_request(const struct target *target, const struct prompt *prompt, int output_tokens);
+cJSON *prompt_request(const struct target *target, const struct random_prompt *prompt,
+                      int output_tokens);

@@ -78,7 +78,7 @@ static bool check_whole(struct listener *listener, struct error *err) {
 }
 
 void sample_take(struct sample *sample, struct client *client, const struct target *target,
-                 const struct prompt *prompt, int output_tokens) {
+                 const struct random_prompt *prompt, int output_tokens) {
     struct listener listener = {sample, .most_chunks = (size_t)output_tokens * CHUNKS_PER_TOKEN +
                                                        SPARE_CHUNKS};
     cJSON *body = prompt_request(target, prompt, output_tokens);

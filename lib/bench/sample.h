@@ -19,7 +19,7 @@ struct sample {
 
 /* Sends the request and fills in the sample, whatever happens. */
 void sample_take(struct sample *sample, struct client *client, const struct target *target,
-                 const struct prompt *prompt, int output_tokens);
+                 const struct random_prompt *prompt, int output_tokens);
 void sample_release(struct sample *sample);
 
 static inline const char *sample_failure(const struct sample *sample) {

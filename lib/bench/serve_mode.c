@@ -165,7 +165,7 @@ static bool start(void *context, struct settings *settings, struct error *err) {
     /* An idle connection may hold one of the server's threads. */
     client_free(state->client);
     state->client = NULL;
-    struct prompt prompt;
+    struct random_prompt prompt;
     for (size_t i = 0; i < state->count; i++)
         if (!prompt_size(&state->target, 0, state->cases[i].input_len, &prompt, err))
             return false;

@@ -131,20 +131,14 @@ static void put_latencies(cJSON **json, const struct sample *samples, int count,
     put_stats(json, "itl", values, gaps);
 }
 
-/* Samples and gaps are many, so they are kept as text: that is a tenth the size of nodes. */
-static cJSON *into_raw(struct buf *text) {
-    cJSON *raw = text->failed ? NULL : cJSON_CreateRaw(buf_str(text));
-    buf_release(text);
-    return raw;
-}
-
+/* Samples and gaps are many, so they are kept as text. */
 static cJSON *new_gaps(const struct sample *sample) {
     struct buf text = {0};
     buf_add_char(&text, '[');
     for (size_t chunk = 1; chunk < sample->arrival_count; chunk++)
         buf_printf(&text, "%s%.3f", chunk > 1 ? "," : "", gap_before(sample, chunk));
     buf_add_char(&text, ']');
-    return into_raw(&text);
+    return json_new_raw(&text);
 }
 
 static void put_count(cJSON **json, int count, const char *key) {
@@ -163,9 +157,8 @@ static cJSON *new_sample(const struct sample *sample, double start) {
              sample->failed ? cJSON_CreateString(sample_failure(sample)) : cJSON_CreateNull());
     json_put(&json, "itl_ms", new_gaps(sample));
     struct buf text = {0};
-    json_print(json, false, &text);
-    cJSON_Delete(json);
-    return into_raw(&text);
+    json_print_and_free(json, &text);
+    return json_new_raw(&text);
 }
 
 cJSON *serve_report_json(const struct target *target, const struct load_case *of,
