@@ -23,6 +23,7 @@ const struct option_spec option_table[OPTION_COUNT] = {
     [OPT_DETOKENIZE] = {"detokenize", GROUP_GEN, TYPE_SWITCH,
         .help = "Print the text of a JSON array of token ids."},
     [OPT_SERVER] = {"server", GROUP_GEN, TYPE_TEXT, "URL", .env = "MET_SERVER",
+        .secret = true, /* an address can hold a password */
         .help = "Send the work to this running met-serve, and load nothing. The address may also "
                 "be unix:PATH."},
 

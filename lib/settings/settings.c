@@ -75,6 +75,12 @@ bool settings_set(struct settings *settings, enum option_id id, const char *text
 bool settings_set_json(struct settings *settings, enum option_id id, const cJSON *value,
                        enum origin origin, struct error *err) {
     bool several = is_list(&option_table[id]) && cJSON_IsArray(value), ok = true;
+    /* An empty list of texts is a value too, and replaces one of a lower origin. */
+    if (several && !value->child && option_table[id].type == TYPE_TEXTS &&
+        origin > settings->of[id].origin) {
+        clear(&settings->of[id]);
+        settings->of[id].origin = origin;
+    }
     for (const cJSON *one = several ? value->child : value; ok && one;
          one = several ? one->next : NULL) {
         struct buf text = {0};
