@@ -11,7 +11,8 @@ enum { READ_BYTES = 64 << 10 };
 static void take_line(struct line_reader *r, struct line *line, size_t end) {
     char *text = r->held.data + r->start;
     size_t length = end - r->start;
-    bool ended = end<r->held.length, too_long = r->dropped + length> r->limit;
+    bool ended = end < r->held.length;
+    bool too_long = r->dropped + length > r->limit;
     r->offset += r->dropped + length + ended;
     r->start = r->scanned = end + ended;
     r->dropped = 0;

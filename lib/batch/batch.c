@@ -41,7 +41,11 @@ static bool open_input(struct batch_job *job, struct settings *settings, struct 
         .name = is_file ? path : "stdin",
         .limit = BODY_MOST_BYTES,
     };
-    return job->input.fd >= 0 || error_errno(err, "cannot open '%s'", path);
+    struct stat status;
+    if (job->input.fd < 0 || fstat(job->input.fd, &status))
+        return error_errno(err, "cannot open '%s'", job->input.name);
+    return !S_ISDIR(status.st_mode) ||
+           error_fail(err, "'%s' is a directory; name a file of requests", job->input.name);
 }
 
 static bool read_line_options(struct task_source *source, struct settings *settings,
@@ -59,12 +63,12 @@ static bool read_line_options(struct task_source *source, struct settings *setti
            error_usage(err, "--template never uses the line; put {{ line }} in its text");
 }
 
-/* --seed is not a default like the others: each request's own seed derives from it. */
-static bool read_defaults(struct batch_job *job, struct settings *settings, struct error *err) {
-    struct task_source *source = &job->source;
+/* Call it before the model adds its own defaults, which a server's client would not see. --seed is
+ * not a default like the others: each request's own seed derives from it. */
+static bool read_defaults(struct task_source *source, struct settings *settings,
+                          struct error *err) {
     source->json = settings_on(settings, OPT_RESPONSE_JSON);
     source->seed = (uint64_t)settings_int(settings, OPT_SEED);
-    source->model = job->responder.remote.model;
     source->fixed_clock = env_or("SOURCE_DATE_EPOCH", NULL);
     source->defaults = body_defaults(settings, !source->raw, err);
     cJSON_DeleteItemFromObjectCaseSensitive(source->defaults, "seed");
@@ -81,8 +85,10 @@ static bool configure(struct batch_job *job, struct settings *settings, struct e
                                : "with --batch";
     return (!lines || read_line_options(&job->source, settings, err)) &&
            results_configure(&job->results, settings, !lines, job->input.fd, err) &&
+           read_defaults(&job->source, settings, err) &&
            responder_open(&job->responder, settings, !job->source.raw, err) &&
-           read_defaults(job, settings, err) && settings_check_used(settings, mode, err);
+           (!lines || job->source.raw || responder_check_chats(&job->responder, err)) &&
+           settings_check_used(settings, mode, err);
 }
 
 static bool gives_task(const struct batch_job *job, const struct line *line) {
@@ -108,7 +114,8 @@ static uint64_t count_tasks(const struct batch_job *job) {
 
 /* Someone who types the lines, or reads the answers as they come, needs no meter in between. */
 static void start_progress(struct batch_job *job) {
-    job->shows_progress = log_shows(LOG_INFO) && !isatty(job->input.fd) && !isatty(job->results.fd);
+    bool shows_answers = !job->responder.only_checks && isatty(job->results.fd);
+    job->shows_progress = log_shows(LOG_INFO) && !isatty(job->input.fd) && !shows_answers;
     progress_start(&job->progress, job->responder.only_checks ? "checking" : "answering",
                    job->input.name, 0, count_tasks(job));
     job->progress.unit = "lines";

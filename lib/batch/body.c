@@ -31,14 +31,21 @@ static bool add_missing(cJSON *object, const cJSON *member) {
            json_replace(object, member->string, cJSON_Duplicate(member, true));
 }
 
+/* A body's own effort sets these variables, and outranks the defaults. */
+static bool is_overruled(const cJSON *body, const char *variable) {
+    return json_get(body, "reasoning_effort") &&
+           (str_equal(variable, "reasoning_effort") || str_equal(variable, "enable_thinking"));
+}
+
 /* Variables are merged one by one. A body whose own are no object is refused later. */
 static bool add_vars(cJSON *body, const cJSON *defaults) {
+    if (!json_get(body, VARS_KEY) && !json_replace(body, VARS_KEY, cJSON_CreateObject()))
+        return false;
     cJSON *own = cJSON_GetObjectItemCaseSensitive(body, VARS_KEY);
-    if (!cJSON_IsObject(own))
-        return add_missing(body, defaults);
     const cJSON *variable;
     cJSON_ArrayForEach(variable, defaults)
-        if (!add_missing(own, variable))
+        if (cJSON_IsObject(own) && !is_overruled(body, variable->string) &&
+            !add_missing(own, variable))
             return false;
     return true;
 }

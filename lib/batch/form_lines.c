@@ -52,6 +52,19 @@ static void add_escaped(struct buf *out, const char *text) {
     }
 }
 
+/* Plain text does not show why an answer ended. */
+static const char *warning_for(const struct task_source *source, const cJSON *choice,
+                               bool is_empty) {
+    const char *reason = cJSON_GetStringValue(json_get(choice, "finish_reason"));
+    if (!reason || !str_equal(reason, "length"))
+        return NULL;
+    if (is_empty && json_get(json_get(choice, "message"), "reasoning"))
+        return "the model was still reasoning at its last token; raise --max-tokens";
+    if (!json_get(source->defaults, "max_tokens"))
+        return "the answer is cut short by the context, or by the model's own limit";
+    return NULL;
+}
+
 static void write_answer(const struct task_source *source, struct task *task) {
     const cJSON *choice = cJSON_GetArrayItem(json_get(task->answer, "choices"), 0);
     const cJSON *message = json_get(choice, "message");
@@ -60,10 +73,9 @@ static void write_answer(const struct task_source *source, struct task *task) {
         json_print(task->answer, false, &task->result);
     else if (cJSON_IsString(text))
         add_escaped(&task->result, text->valuestring);
-    if (!source->json && !task->result.length && json_get(message, "reasoning"))
-        buf_printf(&task->complaint,
-                   "line %zu: the model gave reasoning but no answer; raise --max-tokens",
-                   task->line);
+    const char *warning = source->json ? NULL : warning_for(source, choice, !task->result.length);
+    if (warning)
+        buf_printf(&task->complaint, "line %zu: %s", task->line, warning);
 }
 
 const struct task_form form_of_lines = {true, read_prompt, write_answer};

@@ -26,6 +26,7 @@ struct pipeline {
     int unanswered;          /* tasks that need a worker, or have one */
     size_t head, next, tail; /* counts of the tasks delivered, taken or passed over, and added */
     size_t bytes;
+    double next_tick; /* on clock_seconds */
     bool stopping;
     struct error error;
     struct task *ring[];
@@ -147,14 +148,19 @@ void pipeline_free(struct pipeline *p) {
     free(p);
 }
 
+/* Answers behind a long one end waits without being delivered, so ticks go by the clock. */
 static void wait_for_change(struct pipeline *p) {
     struct timespec until;
     clock_gettime(CLOCK_MONOTONIC, &until);
     until.tv_nsec += PIPELINE_TICK_MILLISECONDS * 1000000L;
     until.tv_sec += until.tv_nsec / 1000000000;
     until.tv_nsec %= 1000000000;
-    if (pthread_cond_clockwait(&p->room_came, &p->mutex, CLOCK_MONOTONIC, &until))
-        p->stages.tick(p->stages.context);
+    pthread_cond_clockwait(&p->room_came, &p->mutex, CLOCK_MONOTONIC, &until);
+    double now = clock_seconds();
+    if (now < p->next_tick)
+        return;
+    p->next_tick = now + PIPELINE_TICK_MILLISECONDS * 1e-3;
+    p->stages.tick(p->stages.context);
 }
 
 static bool unlock_and_report(struct pipeline *p, struct error *err) {

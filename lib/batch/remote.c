@@ -26,13 +26,16 @@ bool remote_configure(struct remote *remote, struct settings *settings, struct e
     return ok;
 }
 
-/* How long a refusal is worth waiting out. A full queue always empties. */
-static double patience_for(const struct remote *remote, int status) {
+/* How long a failure is worth waiting out. A full queue always empties. A document that broke off
+ * can be asked for again, but a stream has been passed on. */
+static double patience_for(const struct remote *remote, const struct client_call *call,
+                           int status) {
     if (status == 429)
         return 1e9;
     if (status == 503)
         return LOADING_PATIENCE;
-    return (!status && remote->has_answered) || status == 502 ? SILENCE_PATIENCE : 0;
+    bool was_lost = (!status && remote->has_answered) || (status == 200 && !call->listener);
+    return was_lost || status == 502 ? SILENCE_PATIENCE : 0;
 }
 
 bool remote_send(struct remote *remote, struct client *client, const struct client_call *call,
@@ -43,11 +46,10 @@ bool remote_send(struct remote *remote, struct client *client, const struct clie
         if (reply->status)
             remote->has_answered = true;
         waited = reply->status == previous ? waited : 0;
-        if (ok || waited >= patience_for(remote, reply->status))
+        if (ok || waited >= patience_for(remote, call, reply->status))
             return ok;
-        log_line(reply->status == 503 && previous != 503 && call->watched < 0 ? LOG_INFO
-                                                                              : LOG_DEBUG,
-                 "%s (waiting)", err->message);
+        bool is_news = reply->status == 503 && !atomic_exchange(&remote->wait_was_logged, true);
+        log_line(is_news ? LOG_INFO : LOG_DEBUG, "%s (waiting)", err->message);
         if (poll(&(struct pollfd){.fd = call->watched}, 1, (int)(pause * 1000)) > 0)
             return false;
         cJSON_Delete(reply->json);
@@ -69,9 +71,22 @@ bool remote_call(struct remote *remote, const struct client_call *call, cJSON **
     return ok;
 }
 
+/* A model may go by several names, so the server is the judge. */
+static bool check_model(struct remote *remote, struct error *err) {
+    cJSON *body = cJSON_CreateObject();
+    json_put(&body, "model", json_new_path(remote->model));
+    json_put(&body, "prompt", cJSON_CreateString(""));
+    bool ok =
+        (body || error_memory(err)) &&
+        remote_call(remote, &(struct client_call){"/tokenize", body, .watched = -1}, NULL, err);
+    cJSON_Delete(body);
+    return ok;
+}
+
 bool remote_model_name(struct remote *remote, struct buf *name, struct error *err) {
     cJSON *list = NULL;
-    if (!remote_call(remote, &(struct client_call){"/v1/models", .watched = -1}, &list, err))
+    if ((remote->model && !check_model(remote, err)) ||
+        !remote_call(remote, &(struct client_call){"/v1/models", .watched = -1}, &list, err))
         return false;
     const cJSON *id = json_get(cJSON_GetArrayItem(json_get(list, "data"), 0), "id");
     buf_add_str(name, cJSON_IsString(id) ? id->valuestring : "");

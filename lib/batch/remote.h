@@ -9,7 +9,7 @@
 struct remote {
     const char *url, *api_key;
     const char *model; /* that the server must have, or NULL */
-    atomic_bool has_answered;
+    atomic_bool has_answered, wait_was_logged;
 };
 
 /* A model named by a flag outranks a server named by the environment. */
@@ -24,5 +24,5 @@ bool remote_send(struct remote *remote, struct client *client, const struct clie
 /* The same for one call on a client of its own. The reply's document goes to `*json`, if wanted. */
 bool remote_call(struct remote *remote, const struct client_call *call, cJSON **json,
                  struct error *err);
-/* Appends the name that the server gives its model. */
+/* Appends the name that the server gives its model. Fails if that is not the one asked for. */
 bool remote_model_name(struct remote *remote, struct buf *name, struct error *err);

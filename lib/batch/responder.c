@@ -26,6 +26,12 @@ bool responder_open(struct responder *r, struct settings *settings, bool for_cha
     return true;
 }
 
+bool responder_check_chats(const struct responder *r, struct error *err) {
+    return r->is_remote || r->service.chat ||
+           error_usage(err, "'%s' has no chat template; use --raw, or --chat-template FILE",
+                       r->service.name);
+}
+
 static bool changes_answers(enum option_id id) {
     return option_table[id].group == GROUP_ROPE || id == OPT_KV_CACHE_DTYPE ||
            id == OPT_CHAT_TEMPLATE || id == OPT_MODEL_CONFIG;
@@ -76,6 +82,17 @@ static bool answer_locally(const struct responder *r, struct task *task, int sto
     return task->answer || error_memory(err);
 }
 
+static bool has_timed_out(const cJSON *response) {
+    const cJSON *choices = json_get(response, "choices"), *choice;
+    cJSON_ArrayForEach(choice, choices) {
+        const char *reason = cJSON_GetStringValue(json_get(choice, "finish_reason"));
+        if (reason && str_equal(reason, finish_reason(FINISH_TIMEOUT)))
+            return true;
+    }
+    return false;
+}
+
+/* A server that is stopped in a hurry ends its requests as timed out. Those are not finished. */
 static bool answer_remotely(struct responder *r, struct client **client, struct task *task,
                             int stop, struct error *err) {
     if (!*client && !(*client = client_new(r->remote.url, r->remote.api_key, err)))
@@ -89,6 +106,8 @@ static bool answer_remotely(struct responder *r, struct client **client, struct 
     cJSON_Delete(body);
     task->status = reply.status;
     task->answer = reply.json;
+    if (ok && !task->has_timeout && has_timed_out(reply.json))
+        return error_fail(err, "the server cut the answer short, as it does when it is stopped");
     bool is_refusal = reply.status == 400 || reply.status == 404 || reply.status == 413;
     return ok || (is_refusal && cJSON_IsObject(json_get(reply.json, "error")));
 }

@@ -19,6 +19,8 @@ struct responder {
  * weights or network. */
 bool responder_open(struct responder *responder, struct settings *settings, bool for_chats,
                     struct error *err);
+/* Refuses a local model that could answer no chat. */
+bool responder_check_chats(const struct responder *responder, struct error *err);
 /* Loads the weights, or reaches the server. The fingerprint stands for the model's name and the
  * flags that change its answers. */
 bool responder_start(struct responder *responder, XXH128_hash_t *fingerprint, struct error *err);

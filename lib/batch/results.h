@@ -12,7 +12,7 @@
 /* Zero it before use. Releasing is safe at any stage. */
 struct results {
     const char *path; /* NULL: stdout */
-    bool resumes, retries_failed, replaces;
+    bool can_resume, resumes, retries_failed, replaces;
     int fd;
     bool is_open;
     bool in_step; /* all results so far were found in place; `old` reads the next */

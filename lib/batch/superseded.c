@@ -8,25 +8,14 @@
 #include "lib/base/log.h"
 #include "lib/base/util.h"
 
+#define SUFFIX ".superseded"
+
 struct shelved {
     uint64_t offset;
     size_t length; /* with its newline */
-    bool failed, claimed;
+    struct outcome outcome;
+    bool claimed;
 };
-
-struct old_result old_result_read(const struct line *line) {
-    struct error ignored;
-    struct old_result old = {0};
-    cJSON *json = json_parse_object(line->text, line->length, SIZE_MAX, &ignored);
-    const char *id = cJSON_GetStringValue(json_get(json, "id"));
-    if (id && str_starts_with(id, TASK_ID_PREFIX)) {
-        snprintf(old.hash, sizeof old.hash, "%s", id + strlen(TASK_ID_PREFIX));
-        old.failed =
-            cJSON_GetNumberValue(json_get(json_get(json, "response"), "status_code")) != 200;
-    }
-    cJSON_Delete(json);
-    return old;
-}
 
 static bool failure(const struct superseded *s, struct error *err) {
     return error_errno(err, "cannot use '%s'", buf_str(&s->path));
@@ -44,17 +33,18 @@ static bool note(struct superseded *s, const struct line *line, size_t length, s
         return error_memory(err);
     if (earlier != MAP_ABSENT)
         s->lines[earlier].claimed = true;
-    s->lines[s->count++] = (struct shelved){s->size, length, old.failed, false};
+    s->lines[s->count++] = (struct shelved){s->size, length, old.outcome, false};
     s->size += length;
     return true;
 }
 
 bool superseded_open(struct superseded *s, const char *out, struct error *err) {
-    buf_printf(&s->path, "%s.superseded", out);
+    buf_printf(&s->path, "%s" SUFFIX, out);
     if (!buf_check(&s->path, err))
         return false;
     s->fd = open(s->path.data, O_RDWR | O_APPEND | O_CLOEXEC);
-    if (!(s->is_open = s->fd >= 0))
+    s->is_open = s->fd >= 0;
+    if (!s->is_open)
         return errno == ENOENT || failure(s, err);
     struct line_reader reader = {.fd = s->fd, .name = s->path.data, .limit = RESULT_MOST_BYTES};
     struct line line;
@@ -66,12 +56,22 @@ bool superseded_open(struct superseded *s, const char *out, struct error *err) {
     return ok && step != LINE_FAILED && (!ftruncate(s->fd, (off_t)s->size) || failure(s, err));
 }
 
+bool superseded_remove(const char *out, struct error *err) {
+    struct buf path = {0};
+    buf_printf(&path, "%s" SUFFIX, out);
+    bool ok = buf_check(&path, err) && (access(path.data, F_OK) || !unlink(path.data) ||
+                                        error_errno(err, "cannot remove '%s'", path.data));
+    buf_release(&path);
+    return ok;
+}
+
 bool superseded_add(struct superseded *s, const struct line *line, struct error *err) {
     if (line->too_long)
         return error_fail(err, "an earlier result is longer than the limit of 1 GiB");
     if (!s->is_open)
         s->fd = open(s->path.data, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-    if (!(s->is_open = s->fd >= 0) || !file_write_all(s->fd, line->text, line->length) ||
+    s->is_open = s->fd >= 0;
+    if (!s->is_open || !file_write_all(s->fd, line->text, line->length) ||
         !file_write_all(s->fd, "\n", 1))
         return failure(s, err);
     return note(s, line, line->length + 1, err);
@@ -96,15 +96,13 @@ bool superseded_claim(struct superseded *s, struct task *task, bool retry_failed
         return true;
     struct shelved *line = &s->lines[index];
     line->claimed = true;
-    if (task->recalled || (line->failed && retry_failed))
+    if (task->recalled || !outcome_recall(line->outcome, task, retry_failed))
         return true;
-    task->recalled = true;
-    task->failed = line->failed;
     return read_line(s, line, &task->result, err);
 }
 
 static bool is_kept(const struct shelved *line) {
-    return !line->claimed && !line->failed;
+    return !line->claimed && !line->outcome.failed;
 }
 
 static bool copy_kept(const struct superseded *s, int to, struct error *err) {

@@ -4,16 +4,7 @@
 
 #include "lib/base/arena.h"
 #include "lib/base/map.h"
-#include "lib/batch/task.h"
-
-enum { RESULT_MOST_BYTES = 1 << 30 };
-
-struct old_result {
-    char hash[TASK_HASH_SIZE]; /* "" if the line is no result */
-    bool failed;
-};
-
-struct old_result old_result_read(const struct line *line);
+#include "lib/batch/old_result.h"
 
 /* Zero it before use. Releasing is safe at any stage. */
 struct superseded {
@@ -29,6 +20,8 @@ struct superseded {
 
 /* Reads the file beside `out`, if an earlier run left one. */
 bool superseded_open(struct superseded *s, const char *out, struct error *err);
+/* Deletes that file. */
+bool superseded_remove(const char *out, struct error *err);
 bool superseded_add(struct superseded *s, const struct line *line, struct error *err);
 bool superseded_sync(struct superseded *s, struct error *err);
 

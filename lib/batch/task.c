@@ -34,9 +34,9 @@ static bool complete_body(const struct task_source *source, const struct buf *id
     if (cJSON_IsTrue(json_get(body, "stream")))
         return error_refuse(err, CAUSE_INVALID, "stream",
                             "'stream': a batch has whole answers; leave it out");
+    task->has_timeout = cJSON_GetNumberValue(json_get(body, "timeout")) > 0;
     if (!add_missing(body, "seed", json_new_int(seed)) ||
-        !add_missing(body, "timeout", json_new_int(0)) ||
-        (source->model && !add_missing(body, "model", json_new_path(source->model))))
+        !add_missing(body, "timeout", json_new_int(0)))
         return error_memory(err);
     if (!body_add_defaults(body, task->chat, source->defaults, err))
         return false;

@@ -14,7 +14,7 @@ enum { TASK_HASH_SIZE = 33 };
 struct task {
     size_t line;
     cJSON *custom_id; /* or NULL */
-    bool chat;
+    bool chat, has_timeout;
     struct buf body;           /* JSON, with all defaults added */
     cJSON *refusal;            /* an error object, if the line gave no request */
     char hash[TASK_HASH_SIZE]; /* of all that decides the result, in hexadecimal */
@@ -33,7 +33,6 @@ void task_free(struct task *task);
 struct task_source {
     const struct task_form *form;
     cJSON *defaults;
-    const char *model; /* for bodies that name none, or NULL */
     uint64_t seed;
     XXH128_hash_t fingerprint; /* of the model, and of the settings that change its answers */
     size_t requests;           /* read so far */
