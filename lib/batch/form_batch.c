@@ -51,10 +51,21 @@ static bool choose_route(const cJSON *envelope, const cJSON *body, struct task *
                         OPENAI_CHAT_ROUTE, OPENAI_TEXT_ROUTE);
 }
 
+/* A fault outside any member is often that of an array, or of indented JSON. */
+static cJSON *parse_line(const struct line *line, struct error *err) {
+    cJSON *json = openai_parse_object(line->text, line->length, err);
+    if (!json && !*err->field) {
+        const struct error fault = *err;
+        error_refuse(err, fault.cause, "", "%s; write one JSON object on each line, as jq -c does",
+                     fault.message);
+    }
+    return json;
+}
+
 static cJSON *read_request(const struct task_source *source, const struct line *line,
                            struct task *task, struct error *err) {
     (void)source;
-    cJSON *json = openai_parse_object(line->text, line->length, err), *body = NULL;
+    cJSON *json = parse_line(line, err), *body = NULL;
     if (!json || !take_id(json, task, err)) {
         cJSON_Delete(json);
         return NULL;

@@ -53,16 +53,45 @@ static cJSON *read_body(const struct task_source *source, const struct line *lin
     return NULL;
 }
 
+static void add_value(struct buf *text, const cJSON *value) {
+    int64_t whole;
+    if (json_to_int(value, &whole))
+        buf_printf(text, "%" PRId64, whole);
+    else if (cJSON_IsNumber(value))
+        buf_printf(text, "%a", value->valuedouble);
+    else
+        json_print(value, false, text);
+}
+
+/* Tools that rewrite JSON reorder fields and respell numbers, and neither changes an answer. Within
+ * a field either could, by way of the chat template. */
+static void add_fields(struct buf *key, const cJSON *body) {
+    XXH128_hash_t sum = {0};
+    struct buf text = {0};
+    const cJSON *field;
+    cJSON_ArrayForEach(field, body) {
+        buf_add(&text, field->string, strlen(field->string) + 1);
+        add_value(&text, field);
+        XXH128_hash_t hash = XXH3_128bits(text.data, text.length);
+        sum.low64 += hash.low64;
+        sum.high64 += hash.high64;
+        buf_set_length(&text, 0);
+    }
+    buf_add(key, &sum, sizeof sum);
+    key->failed |= text.failed;
+    buf_release(&text);
+}
+
 /* A line that gave no request is known by its number and its text. */
-static void set_hash(const struct task_source *source, const struct line *line, struct buf *key,
-                     struct task *task) {
+static void set_hash(const struct task_source *source, const struct line *line, const cJSON *body,
+                     struct buf *key, struct task *task) {
     buf_add(key, &source->fingerprint, sizeof source->fingerprint);
     if (task->refusal) {
         buf_printf(key, "%zu ", task->line);
         buf_add(key, line->text, line->length);
     } else {
         buf_add_char(key, task->chat ? 'c' : 't');
-        buf_add(key, task->body.data, task->body.length);
+        add_fields(key, body);
     }
     XXH128_hash_t hash = XXH3_128bits(key->data, key->length);
     snprintf(task->hash, sizeof task->hash, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
@@ -81,7 +110,7 @@ static bool fill(struct task_source *source, const struct line *line, struct tas
     json_print(task->custom_id, false, &key);
     bool ok = (body && complete_body(source, &key, body, task, &err)) ||
               (!error_blame(&err, CAUSE_INVALID, "") && (task->refusal = openai_error(&err)));
-    set_hash(source, line, &key, task);
+    set_hash(source, line, body, &key, task);
     ok = ok && !key.failed;
     buf_release(&key);
     cJSON_Delete(body);

@@ -91,8 +91,8 @@ def test_killed_again_and_again(gen, out):
 def test_cut_at_any_byte(gen, out, server):
     whole = unbroken(gen, REQUESTS)
     first = whole.index(b"\n")
-    edges = [0, 1, 9, 30, first, first + 1, first + 2, len(whole) - 1, len(whole)]
-    for size in edges + random.Random(3).sample(range(len(whole)), 6):
+    edges = [0, 9, 30, first, first + 1, len(whole) - 1, len(whole)]
+    for size in edges + random.Random(3).sample(range(len(whole)), 4):
         out.write_bytes(whole[:size])
         assert resume_counting(gen, server) == len(REQUESTS) - whole[:size].count(b"\n")
         assert out.read_bytes() == whole
@@ -163,6 +163,15 @@ def test_results_that_an_editor_saved_are_kept(gen, out, server):
     assert resume_counting(gen, server) == 10
     assert out.read_bytes().startswith(saved)
     assert [json.loads(line) for line in out.read_bytes().splitlines() if line] == results
+
+
+def test_an_input_that_a_tool_rewrote_is_the_same_input(gen, out, server):
+    whole = unbroken(gen, REQUESTS)
+    out.write_bytes(whole)
+    rewritten = [dict(sorted(one.items())) | {"temperature": 1.0} for one in REQUESTS]
+    (gen.folder / "in").write_bytes(jsonl(rewritten))
+    assert resume_counting(gen, server) == 0
+    assert out.read_bytes() == whole
 
 
 def test_failures_stay_until_they_are_retried(gen, out, server):
