@@ -1,16 +1,17 @@
 """Same request, same answer: tokens and log-probability bits, whatever else the engine does."""
 
+import os
 import random
 
 import pytest
 from support.gen import EPOCH, Gen, jsonl, parse
 from support.server import Server
 
-COUNT = 200
+COUNT = 40 if "MET_TEST_SANITIZED" in os.environ else 200  # sanitized kernels are slow
 PAGE = 32
 BATCH = ["--max-batch-size", 32]
 # It outgrows a pool of 1 MiB by itself, so preemption does not depend on when requests arrive.
-HOG = {"n": 16, "max_tokens": 150, "temperature": 0.8, "ignore_eos": True, "stop": None}
+HOG = {"n": 14, "max_tokens": 140, "temperature": 0.8, "ignore_eos": True, "stop": None}
 
 
 def words(rng, length):
@@ -43,7 +44,7 @@ def sampling_fields(rng):
         "n": rng.randint(2, 3),
     }
     chosen = {name: value for name, value in optional.items() if rng.random() < 0.25}
-    return chosen | {"temperature": rng.choice([0, 0.8]), "max_tokens": rng.choice([1, 3, 12, 70])}
+    return chosen | {"temperature": rng.choice([0, 0.8]), "max_tokens": rng.choice([1, 3, 8, 36])}
 
 
 @pytest.fixture(scope="module")

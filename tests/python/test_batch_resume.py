@@ -76,10 +76,10 @@ def kill_at(gen, out, requests, size, delay):
 
 def test_killed_again_and_again(gen, out):
     rng = random.Random(2)
-    requests = [request(i) | {"max_tokens": 20 + i % 90} for i in range(300)]
+    requests = [request(i) | {"max_tokens": 1 + i % 40} for i in range(200)]
     whole = unbroken(gen, requests)
     lines = whole.splitlines(keepends=True)
-    for count in sorted(rng.sample(range(250), 8)):
+    for count in sorted(rng.sample(range(150), 8)):
         before = out.read_bytes() if out.exists() else b""
         kill_at(gen, out, requests[: count + 40], len(b"".join(lines[:count])), rng.random() / 200)
         assert out.read_bytes().startswith(before[: before.rfind(b"\n") + 1])

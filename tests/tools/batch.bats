@@ -50,8 +50,8 @@ END
 {"prompt": "1"}
 END
     run -3 --separate-stderr met-gen -q --batch in -o out
-    prints '1 2 4 5 6 7 8 9 10 11 12' xargs < <(grep -oP 'error: in: line \K\d+' <<<"$stderr")
     [[ $stderr == *'line 2: expected a JSON object; write one JSON object on each line'* ]]
+    prints '1 2 4 5 6 7 8 9 10 11 12' xargs < <(grep -oP 'error: in: line \K\d+' <<<"$stderr")
     prints '[1,2,4,5,6,7,8,9,10]' jq -sc 'map(select(.response == null) | .error.line)' out
     prints '["url","method","max_tokens","custom_id","stream"]' jq -sc '.[3:8] | map(.error.param)' out
     prints '[[400,"temprature"],[404,"model"],[200,null]]' \
