@@ -46,10 +46,13 @@ static bool complete_body(const struct task_source *source, const struct buf *id
 
 static cJSON *read_body(const struct task_source *source, const struct line *line,
                         struct task *task, struct error *err) {
-    if (!line->too_long)
+    if (line->too_long)
+        error_refuse(err, CAUSE_TOO_LARGE, "", "the line is longer than the limit of %d MiB",
+                     BODY_MOST_BYTES >> 20);
+    else if (task->line == 1 && !line->ended && memchr(line->text, '\r', line->length))
+        error_fail(err, "the input has CRs but no newline; convert it with tr '\\r' '\\n'");
+    else
         return source->form->read(source, line, task, err);
-    error_refuse(err, CAUSE_TOO_LARGE, "", "the line is longer than the limit of %d MiB",
-                 BODY_MOST_BYTES >> 20);
     return NULL;
 }
 

@@ -31,6 +31,12 @@ prompt_sizes() {
     prints '[2,3,2]' prompt_sizes --raw <saved
 }
 
+@test "lines that end in CR alone are not taken for one" {
+    printf 'a\rb\r' >saved
+    run -3 --separate-stderr met-gen --lines <saved
+    [[ $stderr == *'line 1: the input has CRs but no newline'* ]]
+}
+
 @test "no input gives no output" {
     met-gen --lines </dev/null >out
     [[ ! -s out ]]
