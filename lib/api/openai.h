@@ -24,6 +24,9 @@ cJSON *openai_parse_body(const char *text, size_t length, struct error *err);
 bool openai_read_request(struct request *request, bool chat, cJSON *body,
                          const struct service *service, const struct settings *settings,
                          struct error *err);
+/* For other routes: refuses a field that is neither client metadata nor in `read`, which ends with
+ * NULL. */
+bool openai_check_fields(const cJSON *body, const char *const *read, struct error *err);
 /* Refuses a name that is not the service's. */
 bool openai_check_model(const struct service *service, const char *name, struct error *err);
 

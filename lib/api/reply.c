@@ -146,8 +146,11 @@ static void warn_of_timeout(const struct reply *reply, const struct generation *
 /* Reads one token, or else the end. */
 static void advance(struct reply *reply, struct choice *choice, struct generation_state state) {
     const struct generation *g = choice->generation;
-    if (!choice->events++ && reply->request.echo)
+    bool opens = !choice->events++;
+    if (opens && reply->request.echo)
         echo_prompt(reply, choice);
+    if (opens && reply->request.opens_bare)
+        return;
     if (choice->read < state.count) {
         int32_t token = g->sequence.tokens[choice->read++];
         if (!generation_is_end_token(g, token))

@@ -28,6 +28,7 @@ struct request {
     bool echo, logprobs, token_ids;
     int top_logprobs;
     bool stream, final_usage, continuous_usage;
+    bool opens_bare; /* a choice's first event has no token, though it waits for one */
     time_t created;
     uint64_t id; /* 0: derived from the prompt and the seed */
 };

@@ -105,10 +105,25 @@ static bool is_among(const cJSON *value, const char *values_text) {
     return found;
 }
 
+static bool may_pass(const cJSON *field, const char *const *read) {
+    return cJSON_IsNull(field) || is_listed(field->string, read) || is_metadata(field->string);
+}
+
+static bool refuse_unknown(const char *name, struct error *err) {
+    return refuse_field(err, name, "met does not know or implement this field; leave it out");
+}
+
+bool openai_check_fields(const cJSON *body, const char *const *read, struct error *err) {
+    const cJSON *field;
+    cJSON_ArrayForEach(field, body)
+        if (!may_pass(field, read))
+            return refuse_unknown(field->string, err);
+    return true;
+}
+
 static bool check_field(const cJSON *field, bool chat, struct error *err) {
     const char *name = field->string;
-    if (cJSON_IsNull(field) || is_listed(name, read_always) ||
-        is_listed(name, chat ? read_in_chat : read_in_text) || is_metadata(name))
+    if (may_pass(field, read_always) || is_listed(name, chat ? read_in_chat : read_in_text))
         return true;
     for (size_t i = 0; i < COUNT_OF(unimplemented); i++)
         if (str_equal(unimplemented[i].name, name))
@@ -116,7 +131,7 @@ static bool check_field(const cJSON *field, bool chat, struct error *err) {
                    refuse_field(err, name, "met does not implement this here; leave it out");
     if (is_listed(name, chat ? read_in_text : read_in_chat))
         return refuse_field(err, name, "this field belongs to %s", openai_route(!chat));
-    return refuse_field(err, name, "met does not know or implement this field; leave it out");
+    return refuse_unknown(name, err);
 }
 
 bool fields_check(const cJSON *body, bool chat, struct error *err) {

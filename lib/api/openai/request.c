@@ -92,7 +92,10 @@ static bool read_options(const struct reading *r, const struct settings *default
         char key[64];
         option_key(&option_table[id], key);
         const cJSON *value = json_get(r->body, key);
-        ok = !value || settings_set_json(&settings, id, value, FROM_REQUEST, r->err) ||
+        if (!value)
+            continue;
+        settings_unset(&settings, id); /* so that an empty list replaces the default too */
+        ok = settings_set_json(&settings, id, value, FROM_REQUEST, r->err) ||
              blame_field(r->err, key);
     }
     ok = ok && request_apply_settings(r->request, &settings, r->err);
@@ -130,11 +133,13 @@ static bool read_limits(const struct reading *r) {
            (request->timeout >= 0 || refuse_field(r->err, "timeout", "seconds cannot be negative"));
 }
 
+/* An id has one spelling, so a body cannot make each step add more biases than there are tokens. */
 static bool read_bias(const struct reading *r, const cJSON *member, struct token_bias *bias) {
     char *end;
     long token = strtol(member->string, &end, 10);
     int vocab = service_vocab(r->service);
-    if (!isdigit((unsigned char)*member->string) || *end || token >= vocab)
+    bool padded = member->string[0] == '0' && member->string[1];
+    if (!isdigit((unsigned char)*member->string) || padded || *end || token >= vocab)
         return refuse_field(r->err, "logit_bias", "'%.50s' is not a token id from 0 to %d",
                             member->string, vocab - 1);
     if (!cJSON_IsNumber(member) || member->valuedouble < -MOST_BIAS ||
@@ -166,21 +171,31 @@ static bool read_logprobs(const struct reading *r) {
         return json_read_int(r->body, "logprobs", 0, MOST_TOP_LOGPROBS, &request->top_logprobs,
                              r->err);
     }
-    return json_read_bool(r->body, "logprobs", &request->logprobs, r->err) &&
-           json_read_int(r->body, "top_logprobs", 0, MOST_TOP_LOGPROBS, &request->top_logprobs,
+    if (!json_read_bool(r->body, "logprobs", &request->logprobs, r->err))
+        return false;
+    /* The openai client's accumulator counts the logprobs of a choice's first chunk twice. */
+    request->opens_bare = request->logprobs;
+    return json_read_int(r->body, "top_logprobs", 0, MOST_TOP_LOGPROBS, &request->top_logprobs,
                          r->err) &&
            (request->logprobs || !request->top_logprobs ||
             refuse_field(r->err, "top_logprobs", "this needs \"logprobs\": true"));
 }
 
-static bool read_presentation(const struct reading *r) {
+static bool read_stream_options(const struct reading *r) {
     struct request *request = r->request;
     const cJSON *options = json_get(r->body, "stream_options");
     if (options && !cJSON_IsObject(options))
         return refuse_field(r->err, "stream_options", "this must be an object");
-    return json_read_bool(r->body, "stream", &request->stream, r->err) &&
-           json_read_bool(options, "include_usage", &request->final_usage, r->err) &&
-           json_read_bool(options, "continuous_usage_stats", &request->continuous_usage, r->err) &&
+    if (json_read_bool(options, "include_usage", &request->final_usage, r->err) &&
+        json_read_bool(options, "continuous_usage_stats", &request->continuous_usage, r->err))
+        return true;
+    r->err->cause = CAUSE_UNSTATED; /* `param` names a member of the body */
+    return blame_field(r->err, "stream_options");
+}
+
+static bool read_presentation(const struct reading *r) {
+    struct request *request = r->request;
+    return json_read_bool(r->body, "stream", &request->stream, r->err) && read_stream_options(r) &&
            json_read_bool(r->body, "echo", &request->echo, r->err) &&
            json_read_bool(r->body, "return_token_ids", &request->token_ids, r->err) &&
            read_logprobs(r);
