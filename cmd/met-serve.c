@@ -1,4 +1,5 @@
 /* met-serve: answers OpenAI's API over HTTP. */
+#include <malloc.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -8,7 +9,7 @@
 #include "lib/serve/server.h"
 #include "lib/serve/warmup.h"
 
-enum { TICK_MICROSECONDS = 50000, LAST_TICKS = 40 };
+enum { TICK_MICROSECONDS = 50000, TRIM_TICKS = 20, LAST_TICKS = 40 };
 
 /* Streams stand still while a step's prompt rows are computed, so a server's steps are short. */
 enum { PREFILL_ROWS = 128 };
@@ -20,6 +21,15 @@ static void count_signal(int number) {
     stop_signals++;
 }
 
+/* An idle server gives back what a burst has left free in the heap, which glibc would keep. */
+static void wait_for_signal(const struct server *server) {
+    for (unsigned tick = 1; !stop_signals; tick++) {
+        if (tick % TRIM_TICKS == 0 && !server->working)
+            malloc_trim(0);
+        usleep(TICK_MICROSECONDS);
+    }
+}
+
 /* The first signal lets the requests under way finish. The second times them out, and gives their
  * clients a moment to read that. */
 static void serve_until_stopped(struct server *server, const struct service *service) {
@@ -27,8 +37,7 @@ static void serve_until_stopped(struct server *server, const struct service *ser
     sigaction(SIGTERM, &action, NULL);
     sigaction(SIGINT, &action, NULL);
     server_become_ready(server, service);
-    while (!stop_signals)
-        usleep(TICK_MICROSECONDS);
+    wait_for_signal(server);
     server_drain(server);
     if (server->working)
         log_info("draining %d requests; signal again to cut them short", server->working);

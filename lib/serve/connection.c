@@ -24,11 +24,14 @@ void connection_on_change(void *context, struct MHD_Connection *connection, void
         return;
     }
     int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    server->connections++;
-    if ((*watch = watchdog_add(server->watchdog, fd)))
-        watch_expect(*watch, AWAIT_HEADERS, server->header_timeout);
-    else
+    bool is_surplus = ++server->connections > server->max_connections;
+    struct watch *added = *watch = watchdog_add(server->watchdog, fd);
+    if (!added) {
         shutdown(fd, SHUT_RDWR);
+        return;
+    }
+    added->is_surplus = is_surplus;
+    watch_expect(added, AWAIT_HEADERS, server->header_timeout);
 }
 
 void *connection_on_request_line(void *context, const char *uri,
@@ -40,21 +43,7 @@ void *connection_on_request_line(void *context, const char *uri,
     return NULL;
 }
 
-/* libmicrohttpd cannot respond while a request is still arriving, so this goes past it. */
-static void refuse_on_socket(int fd, const struct error *why) {
-    struct buf body = {0}, text = {0};
-    int status = openai_status(why);
-    json_print_and_free(openai_error(why), &body);
-    buf_printf(&text,
-               "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: %zu\r\n"
-               "Connection: close\r\n\r\n%s",
-               status, MHD_get_reason_phrase_for(status), body.length, buf_str(&body));
-    send(fd, buf_str(&text), text.length, MSG_DONTWAIT | MSG_NOSIGNAL);
-    buf_release(&body);
-    buf_release(&text);
-}
-
-void connection_farewell(int fd, enum awaited awaited) {
+void connection_farewell(void *server, int fd, enum awaited awaited) {
     struct error why;
     if (awaited != AWAIT_HEADERS && awaited != AWAIT_BODY)
         return;
@@ -62,7 +51,7 @@ void connection_farewell(int fd, enum awaited awaited) {
     error_refuse(&why, CAUSE_TOO_SLOW, "",
                  "the request's %s took too long to arrive; send it faster, or raise --%s-timeout",
                  part, part);
-    refuse_on_socket(fd, &why);
+    refuse_on_socket(server, fd, NULL, &why);
 }
 
 /* Closing a socket with unread data resets it, and a client that is still sending would never see
@@ -99,8 +88,11 @@ static bool charge(struct exchange *x, size_t bytes, struct error *err) {
            error_refuse(err, CAUSE_BUSY, "", "too many large bodies are arriving; try again");
 }
 
+/* A body that no handler reads is not kept, so a client with no token takes none of the budget. */
 static bool receive(struct exchange *x, const char *bytes, size_t length) {
     struct error err;
+    if (!str_equal(x->route->method, "POST"))
+        return true;
     size_t total = x->body.length + length;
     if (check_size(total, &err) && (total <= LARGE_BODY_BYTES || charge(x, length, &err))) {
         buf_add(&x->body, bytes, length);
@@ -109,8 +101,7 @@ static bool receive(struct exchange *x, const char *bytes, size_t length) {
         if (buf_check(&x->body, &err))
             return true;
     }
-    refuse_on_socket(x->watch->fd, &err);
-    x->server->responses[openai_status(&err)]++;
+    refuse_on_socket(x->server, x->watch->fd, exchange_header(x, "Origin"), &err);
     x->body_unread = true;
     return false;
 }

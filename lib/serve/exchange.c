@@ -36,9 +36,8 @@ double exchange_time_for(const struct exchange *x, size_t bytes) {
 }
 
 /* Only a configured value is ever sent back. */
-static void add_cors_headers(const struct exchange *x, struct MHD_Response *response) {
-    const struct setting *allowed = x->server->origins;
-    const char *origin = exchange_header(x, "Origin");
+static void add_cors_headers(const struct setting *allowed, const char *origin,
+                             struct MHD_Response *response) {
     MHD_add_response_header(response, "Vary", "Origin");
     for (size_t i = 0; i < allowed->count; i++)
         if (str_equal(allowed->texts[i], "*") ||
@@ -49,25 +48,25 @@ static void add_cors_headers(const struct exchange *x, struct MHD_Response *resp
         }
 }
 
-static void add_status_headers(const struct exchange *x, int status,
-                               struct MHD_Response *response) {
+static void add_headers(const struct server *server, const char *origin, int status,
+                        const char *type, struct MHD_Response *response) {
+    if (type)
+        MHD_add_response_header(response, "Content-Type", type);
+    MHD_add_response_header(response, "Cache-Control", "no-cache");
+    add_cors_headers(server->origins, origin, response);
     if (status == MHD_HTTP_TOO_MANY_REQUESTS || status == MHD_HTTP_SERVICE_UNAVAILABLE)
         MHD_add_response_header(response, "Retry-After", "1");
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(response, "WWW-Authenticate", "Bearer");
-    if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
-        MHD_add_response_header(response, "Allow", x->route->method);
 }
 
 bool exchange_respond(struct exchange *x, int status, const char *type,
                       struct MHD_Response *response, struct error *err) {
     if (!response)
         return error_memory(err);
-    if (type)
-        MHD_add_response_header(response, "Content-Type", type);
-    MHD_add_response_header(response, "Cache-Control", "no-cache");
-    add_cors_headers(x, response);
-    add_status_headers(x, status, response);
+    add_headers(x->server, exchange_header(x, "Origin"), status, type, response);
+    if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
+        MHD_add_response_header(response, "Allow", x->route->method);
     x->responded = MHD_queue_response(x->connection, status, response) == MHD_YES;
     MHD_destroy_response(response);
     x->server->responses[status]++;
@@ -101,4 +100,31 @@ void exchange_refuse(struct exchange *x, const struct error *why) {
     int status = openai_status(why);
     log_line(status == MHD_HTTP_INTERNAL_SERVER_ERROR ? LOG_ERROR : LOG_DEBUG, "%s", why->message);
     exchange_send_json(x, status, openai_error(why), &ignored);
+}
+
+static enum MHD_Result print_header(void *text, enum MHD_ValueKind kind, const char *name,
+                                    const char *value) {
+    (void)kind;
+    buf_printf(text, "%s: %s\r\n", name, value);
+    return MHD_YES;
+}
+
+void refuse_on_socket(struct server *server, int fd, const char *origin, const struct error *why) {
+    struct MHD_Response *headers = MHD_create_response_from_buffer(0, "", MHD_RESPMEM_PERSISTENT);
+    if (!headers)
+        return;
+    struct buf body = {0}, text = {0};
+    int status = openai_status(why);
+    json_print_and_free(openai_error(why), &body);
+    add_headers(server, origin, status, "application/json", headers);
+    buf_printf(&text, "HTTP/1.1 %d %s\r\n", status, MHD_get_reason_phrase_for(status));
+    MHD_get_response_headers(headers, print_header, &text);
+    buf_printf(&text, "Content-Length: %zu\r\nConnection: close\r\n\r\n%s", body.length,
+               buf_str(&body));
+    server->responses[status]++;
+    log_debug("%d: %s", status, why->message);
+    send(fd, buf_str(&text), text.length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    MHD_destroy_response(headers);
+    buf_release(&body);
+    buf_release(&text);
 }

@@ -61,6 +61,9 @@ bool exchange_send_text(struct exchange *x, int status, const char *type, struct
                         struct error *err);
 bool exchange_send_json(struct exchange *x, int status, cJSON *json, struct error *err);
 void exchange_refuse(struct exchange *x, const struct error *why);
+/* libmicrohttpd cannot respond while a request is still arriving, so this goes past it, from any
+ * thread. `origin` may be NULL. The connection must then be closed. */
+void refuse_on_socket(struct server *server, int fd, const char *origin, const struct error *why);
 
 /* connection.c: libmicrohttpd's callbacks, whose context is the server, and the watchdog's. */
 __typeof__(*(MHD_AccessHandlerCallback)0) connection_on_request;

@@ -105,7 +105,7 @@ bool route_admit(struct exchange *x, struct error *err) {
                      exchange_header(x, "X-Api-Key")))
         return error_refuse(err, CAUSE_UNAUTHORIZED, "",
                             "the token is missing or wrong; send 'Authorization: Bearer TOKEN'");
-    if (server->connections > server->max_connections)
+    if (x->watch->is_surplus && server->connections > server->max_connections)
         return error_refuse(err, CAUSE_UNAVAILABLE, "",
                             "more than %d connections are open; try again, or raise "
                             "--max-connections",

@@ -53,7 +53,7 @@ bool server_configure(struct server *server, struct settings *settings, struct e
 bool server_listen(struct server *server, struct error *err) {
     const struct listener *listener = &server->listener;
     if (!listener_open(&server->listener, err) ||
-        !(server->watchdog = watchdog_new(connection_farewell, err)))
+        !(server->watchdog = watchdog_new(connection_farewell, server, err)))
         return false;
     if (!listener->is_local)
         log_warning("%s is reachable beyond loopback, without TLS%s", listener->url,

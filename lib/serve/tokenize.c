@@ -44,7 +44,8 @@ static bool detokenize(struct exchange *x, cJSON *body, struct error *err) {
     const struct service *service = x->server->service;
     const char *model = "";
     struct token_list tokens = {0};
-    if (!json_read_string(body, "model", &model, err) || !openai_check_model(service, model, err))
+    if (!openai_check_fields(body, (const char *const[]){"model", "tokens", NULL}, err) ||
+        !json_read_string(body, "model", &model, err) || !openai_check_model(service, model, err))
         return false;
     bool ok = tokens_from_json(json_get(body, "tokens"), service_vocab(service), &tokens, err) ||
               error_blame(error_add_context(err, "'tokens'"), CAUSE_INVALID, "tokens");

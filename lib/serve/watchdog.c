@@ -12,6 +12,7 @@ enum { TICK_MICROSECONDS = 100000 };
 
 struct watchdog {
     watchdog_farewell *farewell;
+    void *context;
     pthread_t thread;
     atomic_bool closing;
     pthread_mutex_t mutex;
@@ -34,7 +35,7 @@ static void *watchdog_main(void *argument) {
         LIST_FOREACH(watch, &watchdog->watches, link) {
             if (watch->deadline > now)
                 continue;
-            watchdog->farewell(watch->fd, watch->awaited);
+            watchdog->farewell(watchdog->context, watch->fd, watch->awaited);
             shutdown(watch->fd, SHUT_RDWR);
             watch->deadline = INFINITY;
         }
@@ -43,13 +44,13 @@ static void *watchdog_main(void *argument) {
     return NULL;
 }
 
-struct watchdog *watchdog_new(watchdog_farewell *farewell, struct error *err) {
+struct watchdog *watchdog_new(watchdog_farewell *farewell, void *context, struct error *err) {
     struct watchdog *watchdog = malloc(sizeof *watchdog);
     if (!watchdog) {
         error_memory(err);
         return NULL;
     }
-    *watchdog = (struct watchdog){.farewell = farewell, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *watchdog = (struct watchdog){farewell, context, .mutex = PTHREAD_MUTEX_INITIALIZER};
     if (!(errno = pthread_create(&watchdog->thread, NULL, watchdog_main, watchdog)))
         return watchdog;
     error_errno(err, "cannot start a thread");

@@ -14,15 +14,16 @@ struct watch {
     int fd; /* a duplicate, so it stays this connection's for as long as the watch lives */
     _Atomic double deadline;
     _Atomic enum awaited awaited;
+    bool is_surplus; /* for the owner: it was opened beyond the limit on connections */
     LIST_ENTRY(watch) link;
 };
 
 /* Called on the watchdog's thread, just before it shuts a late connection down. */
-typedef void watchdog_farewell(int fd, enum awaited awaited);
+typedef void watchdog_farewell(void *context, int fd, enum awaited awaited);
 
 struct watchdog;
 
-struct watchdog *watchdog_new(watchdog_farewell *farewell, struct error *err);
+struct watchdog *watchdog_new(watchdog_farewell *farewell, void *context, struct error *err);
 /* Every watch must have been removed. */
 void watchdog_free(struct watchdog *watchdog);
 
