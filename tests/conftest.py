@@ -1,10 +1,34 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
+from support.server import Server
 
 
 @pytest.fixture(scope="session")
 def build():
     """The build folder under test."""
     return Path(os.environ.get("MET_TEST_BUILD", "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def serve(build):
+    """Starts a met-serve on a tiny model, given by its name, or on any absolute path."""
+    return lambda model, *flags, **options: Server(
+        build, build / "tests/tiny" / model, "--threads", 1, *flags, **options
+    )
+
+
+@pytest.fixture(scope="module")
+def scripted(serve):
+    """It thinks "hm" and answers "Yes€!". tests/tiny/make.py has its other habits."""
+    with serve("scripted") as server:
+        yield server
+
+
+@pytest.fixture
+def socket_path():
+    """Short enough for a Unix socket, which pytest's own folders may not be."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder) / "socket"
