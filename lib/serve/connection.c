@@ -84,7 +84,7 @@ static void begin(struct exchange *x) {
 
 static bool charge(struct exchange *x, size_t bytes, struct error *err) {
     x->charged += bytes;
-    return (x->server->large_body_bytes += bytes) <= LARGE_BODY_BUDGET ||
+    return atomic_fetch_add(&x->server->large_body_bytes, bytes) + bytes <= LARGE_BODY_BUDGET ||
            error_refuse(err, CAUSE_BUSY, "", "too many large bodies are arriving; try again");
 }
 

@@ -86,7 +86,7 @@ static bool open_network(struct listener *listener, struct error *err) {
                            listener->host, gai_strerror(failure));
     /* "localhost" often lists ::1 first, where most clients try 127.0.0.1. */
     const struct addrinfo *best = found;
-    for (const struct addrinfo *other = found; other; other = other->ai_next)
+    for (const struct addrinfo *other = found->ai_next; other; other = other->ai_next)
         if (best->ai_family != AF_INET && other->ai_family == AF_INET)
             best = other;
     if (listen_at(listener, best->ai_addr, best->ai_addrlen))

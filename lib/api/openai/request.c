@@ -49,7 +49,7 @@ static cJSON *take(const struct reading *r, const char *key) {
 static bool read_prompts(const struct reading *r) {
     struct request *request = r->request;
     cJSON *given = request->prompts = take(r, "prompt");
-    if (!cJSON_IsString(given) && !(cJSON_IsArray(given) && given->child))
+    if (!given || !(cJSON_IsString(given) || (cJSON_IsArray(given) && given->child)))
         return refuse_field(r->err, "prompt",
                             "this must be a string, an array of token ids, or an array of those");
     if (cJSON_IsString(given) || cJSON_IsNumber(given->child)) {
