@@ -44,6 +44,8 @@ static void serve_until_stopped(struct server *server, const struct service *ser
     while (server->working && stop_signals == 1)
         usleep(TICK_MICROSECONDS);
     engine_time_out(service->engine);
+    while (engine_stats(service->engine).running) /* a large model's last step may be long */
+        usleep(TICK_MICROSECONDS);
     for (int tick = 0; server->working && tick < LAST_TICKS; tick++)
         usleep(TICK_MICROSECONDS);
 }
