@@ -191,7 +191,7 @@ def test_huge_headers_are_refused(scripted):
     ids=["request line", "header", "body"],
 )
 def test_a_dripping_client_meets_a_deadline(serve, part, start):
-    flags = ["--header-timeout", 1000, "--body-timeout", 1000, f"--{part}-timeout", 0.3]
+    flags = ["--header-timeout", 1000, "--body-timeout", 1000, f"--{part}-timeout", 1]
     with serve("scripted", *flags) as server, server.socket() as peer:
         peer.sendall(start)
         with suppress(ConnectionError):

@@ -112,3 +112,10 @@ def test_the_others_get_their_answers_and_nothing_stays_open(server, before):
 def test_the_memory_is_given_back(server, before):
     allowed = before["kib"] + (CACHE_MB << 10) + 4 * STREAMS
     wait_until(lambda: holdings(server)["kib"] <= allowed)
+
+
+def test_the_reference_tier_on_three_threads_agrees(server, serve):
+    """It is the tier that ThreadSanitizer sees into."""
+    body = dict(prompt=["a" * 70, "b" * 9], n=2, seed=1, max_tokens=4, logprobs=0)
+    with serve("llama_plain", *FLAGS, "--cpu-tier", "ref", "--threads", 3) as reference:
+        assert reference.json(TEXT, body)["choices"] == server.json(TEXT, body)["choices"]

@@ -15,6 +15,13 @@ def met_gen(build, prompt, *flags):
     return subprocess.run(command, input=prompt.encode(), stdout=subprocess.PIPE, check=True).stdout
 
 
+def assert_greedy(tokens, record):
+    for step, (ours, theirs) in enumerate(zip(tokens, record["answer"], strict=True)):
+        if ours != theirs:
+            assert ours in record["ties"].get(str(step), []), f"token {step} differs, and is no tie"
+            break
+
+
 @pytest.mark.parametrize("cache", ["f32", "auto"])
 @pytest.mark.parametrize("record", RECORDS, ids=range(len(RECORDS)))
 def test_greedy_tokens(build, record, cache):
@@ -23,10 +30,7 @@ def test_greedy_tokens(build, record, cache):
     )
     flags = ["-t", "0", "-n", "64", "--json", "--kv-cache-dtype", cache]
     tokens = json.loads(met_gen(build, record["prompt"], *flags))["choices"][0]["token_ids"]
-    for step, (ours, theirs) in enumerate(zip(tokens, record["answer"], strict=True)):
-        if ours != theirs:
-            assert ours in record["ties"].get(str(step), []), f"token {step} differs, and is no tie"
-            break
+    assert_greedy(tokens, record)
 
 
 def test_the_first_example_answers(build):

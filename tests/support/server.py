@@ -95,6 +95,8 @@ class Server:
     def socket(self):
         peer = socket.socket(socket.AF_UNIX if self.unix else socket.AF_INET)
         peer.settimeout(120)
+        if not self.unix:  # as http.client's own sockets have it
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         peer.connect(str(self.unix) if self.unix else ("127.0.0.1", self.port))
         return peer
 
