@@ -1,18 +1,26 @@
 # make check        unit, kernel and tool tests: no model download, no torch
 # make check-asan   the same under AddressSanitizer and UBSan
+# make check-tsan   the tests of what has threads, under ThreadSanitizer
 # make check-neon   the kernel tests, built for 64-bit Arm and run under qemu
 # make check-real   published checkpoints, vocabularies and templates; downloads about 400 MB
+# make check-clients  lm-evaluation-harness and guidellm against met-serve; installs torch
 # make lint         formatting, clang-tidy, shellcheck, ruff, mypy and mandoc
 # make fuzz         libFuzzer on each parser, for FUZZ_SECONDS each
 # make oracle       records the expected values again, with transformers
 # Each installs what it needs: Debian packages, and Python ones into .venv.
 
-.PHONY: check check-asan check-neon check-real lint fuzz oracle test-programs fuzzers tidy
+.PHONY: check check-asan check-tsan check-threads check-neon check-real check-clients lint fuzz \
+	oracle test-programs fuzzers tidy
 
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 FUZZ_SECONDS ?= 60
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+
+# Instrumented, the vector tiers take clang minutes to build and ThreadSanitizer minutes to run.
+# The reference tier, which reads and writes the same places, stays instrumented.
+PLAIN_TIERS := TIER_CFLAGS='-O2 -g0 -fno-sanitize=all' EMULATED_$(ARCH)=
+$(call objects,$(TIERS_$(ARCH):%=kernels/cpu/tier_%.c)): private ALL_CFLAGS += $(TIER_CFLAGS)
 
 programs_in = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/$(1)/*.c))
 UNIT_TESTS := $(call programs_in,unit)
@@ -34,7 +42,7 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.c.o $(BUILD)/obj/support.a $(BUILD)/obj/l
 $(KERNEL_CHECK): $(call objects,$(KERNEL_CHECK_SOURCES) $(KERNEL_SOURCES) \
 		$(TIERS_$(ARCH):%=kernels/cpu/tier_%.c)) $(EMULATED_$(ARCH))
 	$(call step,link) $(CC) $(ALL_LDFLAGS) $^ -lm -pthread -o $@
-LDFLAGS_fuzz := -fsanitize=fuzzer
+LDFLAGS_fuzz := -fsanitize=fuzzer -fsanitize-link-c++-runtime
 $(BUILD)/tests/unit/engine_test: LDFLAGS_unit := -Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray
 
 test-programs: all $(UNIT_TESTS) $(KERNEL_CHECK) $(call programs_in,drivers)
@@ -50,16 +58,35 @@ $(VENV)/has-%: tests/requirements/%.txt
 $(BUILD)/tests/tiny/made: $(wildcard tests/tiny/*.py tests/tiny/*/*) $(VENV)/has-check
 	$(call step,gen) PYTHONPATH=tests $(PYTHON) -m tiny.make $(@D) && touch $@
 
+# A failure is no error: the test that needs promtool says that it is skipped.
+PROMTOOL := $(VENV)/bin/promtool
+$(PROMTOOL): | $(VENV)/has-check
+	-@scripts/unpack-program prometheus $@
+
 RUN_TESTS := MET_TEST_BUILD=$(abspath $(BUILD)) MET_TEST_PYTHON=$(abspath $(PYTHON)) tests/run
 
 check:
 	@scripts/install-packages build check
-	@$(MAKE) test-programs $(BUILD)/tests/tiny/made
+	@$(MAKE) test-programs $(BUILD)/tests/tiny/made $(PROMTOOL)
 	@$(RUN_TESTS) $(UNIT_TESTS) $(KERNEL_CHECK) tests/tools tests/python
 
 # Sanitizers make GCC warn falsely, so warnings are no errors here.
 check-asan:
 	@MET_TEST_SANITIZED=1 $(MAKE) BUILD=$(BUILD)/asan CFLAGS='-O1 -g' SANITIZE='$(ASAN)' WERROR= check
+
+# The test of the largest body has no threads to show, and would take a third of the time.
+check-tsan:
+	@scripts/install-packages build check
+	@MET_TEST_SANITIZED=1 TSAN_OPTIONS=halt_on_error=1:atexit_sleep_ms=0 \
+		PYTEST_ADDOPTS='-k "not 32_mib"' $(MAKE) BUILD=$(BUILD)/tsan CFLAGS='-O1 -g' \
+		SANITIZE=-fsanitize=thread $(PLAIN_TIERS) WERROR= check-threads
+
+# ThreadSanitizer cannot start where addresses are randomized with more than 28 bits.
+FIXED_ADDRESSES = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+THREADED_UNITS := $(BUILD)/tests/unit/engine_test $(BUILD)/tests/unit/public_test
+check-threads: all $(THREADED_UNITS) $(BUILD)/tests/tiny/made
+	@$(FIXED_ADDRESSES) env $(RUN_TESTS) $(THREADED_UNITS) $(wildcard tests/python/test_batch*.py) \
+		$(patsubst %,tests/python/test_serve_%.py,http life stress)
 
 check-neon:
 	@scripts/install-packages build arm
@@ -81,18 +108,24 @@ check-real:
 	@$(MAKE) test-programs $(LLAMA_MODELS)/templates
 	@MET_TEST_LLAMA_MODELS=$(abspath $(LLAMA_MODELS)) $(RUN_TESTS) tests/real
 
+check-clients:
+	@scripts/install-packages build
+	@$(MAKE) all $(VENV)/has-clients
+	@$(RUN_TESTS) tests/clients
+
 oracle: $(VENV)/has-oracle
 	PYTHONPATH=tests $(PYTHON) -m tiny.record
 	$(PYTHON) tests/real/record_greedy.py
 
-# No parser needs the vector tiers, which clang takes minutes to instrument.
 fuzz:
 	@scripts/install-packages build check fuzz
 	@$(MAKE) BUILD=$(BUILD)/fuzz CC=clang CXX=clang++ CFLAGS='-O1 -g -D__SANITIZE_ADDRESS__' \
-		SANITIZE='$(ASAN) -fsanitize=fuzzer-no-link' TIERS_$(ARCH)= EMULATED_$(ARCH)= fuzzers
+		SANITIZE='$(ASAN) -fsanitize=fuzzer-no-link' $(PLAIN_TIERS) \
+		fuzzers $(BUILD)/fuzz/tests/tiny/made
 	@for fuzzer in $(notdir $(call programs_in,fuzz)); do mkdir -p $(BUILD)/fuzz/corpus/$$fuzzer; \
-		$(BUILD)/fuzz/tests/fuzz/$$fuzzer -max_total_time=$(FUZZ_SECONDS) -timeout=20 \
-			-artifact_prefix=$(BUILD)/fuzz/ $(BUILD)/fuzz/corpus/$$fuzzer || exit; done
+		MET_TEST_BUILD=$(BUILD)/fuzz $(BUILD)/fuzz/tests/fuzz/$$fuzzer -timeout=20 \
+			-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(BUILD)/fuzz/ \
+			$(BUILD)/fuzz/corpus/$$fuzzer $$(ls -d tests/fuzz/seeds/$$fuzzer 2>/dev/null) || exit; done
 
 CODE := $(sort $(shell find cmd lib kernels tests -name '*.[ch]' -o -name '*.cpp'))
 SCRIPTS := .ci/run tests/run completions/met.bash $(wildcard tests/tools/*) \
