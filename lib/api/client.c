@@ -191,7 +191,7 @@ static void hide_key(const char *key, char *message) {
 
 bool client_send(struct client *client, const struct client_call *call, struct client_reply *reply,
                  struct error *err) {
-    struct exchange x = {client, call, reply, .stream = {on_event, &x}, .err = err};
+    struct exchange x = {client, call, reply, .stream = {on_event, .context = &x}, .err = err};
     struct buf url = {0}, body = {0};
     *reply = (struct client_reply){0};
     buf_printf(&url, "%s%s", client->address.base.data, call->route);

@@ -28,8 +28,8 @@ struct output {
     const struct markers *block; /* of the reasoning block, once one is opened */
     bool is_chat;
     int tokens, min_tokens;
+    const char *const *stops;
     size_t stop_count;
-    char *stops[];
 };
 
 /* The markers of a block that the template opened and then wrote nothing in. One that it merely
@@ -48,27 +48,25 @@ static const struct markers *opened_by(const struct prompt_text *prompt) {
     return NULL;
 }
 
-static bool copy_stops(struct output *output, const struct output_rules *rules, struct error *err) {
+static bool check_stops(const struct output_rules *rules, struct error *err) {
     for (size_t i = 0; i < rules->stop_count; i++) {
         size_t length = strlen(rules->stops[i]);
         if (!length || utf8_valid_prefix(rules->stops[i], length) < length)
             return error_usage(err, "stop string %zu is empty or not valid UTF-8", i + 1);
-        output->stops[i] = strdup(rules->stops[i]);
-        if (!output->stops[i])
-            return error_memory(err);
-        output->stop_count++;
     }
     return true;
 }
 
 struct output *output_new(const struct tokenizer *tokenizer, const struct output_rules *rules,
                           struct error *err) {
-    struct output *output = calloc(1, sizeof *output + rules->stop_count * sizeof(char *));
+    struct output *output = calloc(1, sizeof *output);
     bool has_room = output && buf_reserve(&output->held, USUAL_HELD_BYTES);
-    if (!(has_room ? copy_stops(output, rules, err) : error_memory(err))) {
+    if (!(has_room ? check_stops(rules, err) : error_memory(err))) {
         output_free(output);
         return NULL;
     }
+    output->stops = rules->stops;
+    output->stop_count = rules->stop_count;
     output->is_chat = rules->prompt;
     output->min_tokens = rules->min_tokens;
     output->detokenizer = detokenizer_start(tokenizer, !output->is_chat);
@@ -80,8 +78,6 @@ struct output *output_new(const struct tokenizer *tokenizer, const struct output
 void output_free(struct output *output) {
     if (!output)
         return;
-    for (size_t i = 0; i < output->stop_count; i++)
-        free(output->stops[i]);
     buf_release(&output->held);
     free(output);
 }

@@ -7,7 +7,7 @@ struct output_rules {
     /* The rendered chat prompt, which may have opened a reasoning block. NULL for a raw
      * completion, whose text is all answer. It is read only by output_new. */
     const struct prompt_text *prompt;
-    const char *const *stops; /* copied; none is empty */
+    const char *const *stops; /* these outlive the parser; none is empty */
     size_t stop_count;
     int min_tokens; /* a stop string that is complete within this many tokens is plain text */
 };
