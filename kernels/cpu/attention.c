@@ -27,6 +27,7 @@ struct unit {
     const struct attention_scratch *scratch;
     const struct row *rows;
     int kv_head, queries;
+    const struct unit *next; /* that the thread will probably take after this one; or itself */
 };
 
 /* Positions from `first` up to `end`. */
@@ -103,12 +104,26 @@ static void weigh(const struct attend *job, float *scores, struct range seen, st
     job->tier->soften(scores + first, lines, job->attention->scale, partial);
 }
 
-/* The partials' values = weights * values. It prefetches the keys of the next segment. */
+static struct range pages_of(const struct unit *unit) {
+    return (struct range){visible(unit->job->attention, unit->rows[0]).first / PAGE_TOKENS,
+                          unit->rows[unit->span->rows - 1].position / PAGE_TOKENS + 1};
+}
+
+/* The keys that are due a segment after those of `page`. They may be the next unit's: in a batch of
+ * short contexts, most keys lie in some unit's first segment. */
+static const char *keys_after(const struct unit *unit, int page) {
+    struct range own = pages_of(unit), next = pages_of(unit->next);
+    page += min_int(SEGMENT_PAGES, own.end - own.first);
+    if (page < own.end)
+        return keys_at(unit, page);
+    return keys_at(unit->next, min_int(next.first + page - own.end, next.end - 1));
+}
+
+/* The partials' values = weights * values. It prefetches keys. */
 static void mix(const struct unit *unit, int count, int segment, struct range range,
                 struct partial *partials) {
     const struct cpu_cache *cache = unit->job->cache;
     const enum format format = cache->cache.shape.format;
-    const int last_page = unit->rows[unit->span->rows - 1].position / PAGE_TOKENS;
     struct strip strips[SEGMENT_PAGES], *strip = strips;
     for (int at = range.first; at < range.end; at += strip->depth, strip++) {
         int page = segment * SEGMENT_PAGES + at / PAGE_TOKENS, slot = at % PAGE_TOKENS;
@@ -116,7 +131,7 @@ static void mix(const struct unit *unit, int count, int segment, struct range ra
         *strip = (struct strip){
             .lines = values + slot * line_bytes(format),
             .depth = min_int(PAGE_TOKENS - slot, range.end - at),
-            .ahead = keys_at(unit, min_int(page + SEGMENT_PAGES, last_page)) - values,
+            .ahead = keys_after(unit, page) - values,
         };
     }
     unit->job->tier->product(&(struct product){
@@ -209,11 +224,16 @@ static char *parked_at(const struct unit *unit, int segment_index) {
 }
 
 /* An item is a span for one KV head. Later spans, which see more, come first. */
+static struct unit unit_of_item(const struct attend *job, int item, int thread) {
+    return unit_of(job, job->span_count - 1 - item % job->span_count, item / job->span_count, thread);
+}
+
 static void attend_spans(void *context, int first, int end, int thread) {
     const struct attend *job = context;
     for (int item = first; item < end; item++) {
-        int span_index = job->span_count - 1 - item % job->span_count;
-        struct unit unit = unit_of(job, span_index, item / job->span_count, thread);
+        const struct unit next = unit_of_item(job, min_int(item + 1, end - 1), thread);
+        struct unit unit = unit_of_item(job, item, thread);
+        unit.next = &next;
         gather_queries(&unit);
         clear_totals(&unit);
         for (int i = 0; i < unit.span->segments; i++) {
@@ -232,6 +252,7 @@ static void park_segments(void *context, int first, int end, int thread) {
         while (job->cache->spans[span_index].first_item > index)
             span_index--;
         struct unit unit = unit_of(job, span_index, item / job->segment_count, thread);
+        unit.next = &unit;
         index -= unit.span->first_item;
         gather_queries(&unit);
         attend_segment(&unit, unit.span->first_segment + index, parked_at(&unit, index));
