@@ -225,7 +225,8 @@ static char *parked_at(const struct unit *unit, int segment_index) {
 
 /* An item is a span for one KV head. Later spans, which see more, come first. */
 static struct unit unit_of_item(const struct attend *job, int item, int thread) {
-    return unit_of(job, job->span_count - 1 - item % job->span_count, item / job->span_count, thread);
+    return unit_of(job, job->span_count - 1 - item % job->span_count, item / job->span_count,
+                   thread);
 }
 
 static void attend_spans(void *context, int first, int end, int thread) {

@@ -35,5 +35,8 @@ cJSON *openai_response(struct reply *reply);
 /* The chunk for an event. With no event, it is the last chunk, which holds the usage. */
 cJSON *openai_chunk(struct reply *reply, const struct event *event);
 
+/* Whether a choice of the response ended at its deadline. */
+bool openai_timed_out(const cJSON *response);
+
 cJSON *openai_error(const struct error *err);
 int openai_status(const struct error *err);

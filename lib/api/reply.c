@@ -26,17 +26,30 @@ static bool count_choices(struct reply *reply, int prompts, struct error *err) {
     return true;
 }
 
+/* Each choice holds a copy of its prompt. */
+static bool check_total(const struct reply *reply, size_t prompt_tokens, struct error *err) {
+    size_t most = MAX(REPLY_MOST_PROMPT_TOKENS, reply->service->runner.limits.max_seq_len);
+    const char *field = reply->request.choices > 1 ? "n" : "prompt";
+    return prompt_tokens * reply->request.choices <= most ||
+           error_refuse(err, CAUSE_INVALID, field,
+                        "'%s': the choices' prompts hold more than the limit of %zu tokens "
+                        "together; split the request up",
+                        field, most);
+}
+
 bool reply_prepare(struct reply *reply, const struct service *service, struct error *err) {
     struct request *request = &reply->request;
     reply->service = service;
     if (!count_choices(reply, request->chat ? 1 : cJSON_GetArraySize(request->prompts), err))
         return false;
     const cJSON *given = request->chat ? NULL : request->prompts->child;
+    size_t total = 0;
     for (int i = 0; i < reply->prompt_count; i++, given = given ? given->next : NULL)
         if (!prompt_make(&reply->prompts[i], service, request, given, err) ||
             !generation_check_prompt(&reply->prompts[i].tokens, service_vocab(service),
                                      service->runner.limits.max_seq_len,
-                                     request->chat ? "messages" : "prompt", err))
+                                     request->chat ? "messages" : "prompt", err) ||
+            !check_total(reply, total += reply->prompts[i].tokens.count, err))
             return false;
     request_drop_input(request);
     const struct token_list *tokens = &reply->prompts->tokens;
@@ -160,19 +173,19 @@ static void advance(struct reply *reply, struct choice *choice, struct generatio
     output_finish(choice->parser, &choice->text);
     choice->finish = state.finish;
     reply->open_count--;
-    if (state.finish == FINISH_TIMEOUT)
+    if (state.finish == FINISH_TIMEOUT && !reply->timed_out)
         warn_of_timeout(reply, g);
+    reply->timed_out |= state.finish == FINISH_TIMEOUT;
 }
 
 struct event reply_whole_choice(const struct reply *reply, int index) {
     const struct choice *choice = &reply->choices[index];
     const struct generation *g = choice->generation;
-    bool cut_in_prompt = choice->finish == FINISH_TIMEOUT && g->spec.scores_prompt;
     return (struct event){
         .choice = index,
         .opens = true,
         .first = reply->request.echo ? 0 : g->prompt_count,
-        .end = cut_in_prompt ? MIN(choice->read, g->sequence.logits_from + 1) : choice->read,
+        .end = choice->read,
         .reasoning = buf_str(&choice->text.reasoning),
         .answer = buf_str(&choice->text.answer),
         .reasoning_length = choice->text.reasoning.length,
@@ -202,7 +215,14 @@ static bool take_event(struct reply *reply, struct event *event) {
     return true;
 }
 
+/* Part of a prompt's scores would pass for a likelier prompt, so that is no answer at all. */
 static bool check_choice(const struct choice *choice, struct error *err) {
+    const struct generation *g = choice->generation;
+    if (choice->finish == FINISH_TIMEOUT && g->spec.scores_prompt &&
+        g->sequence.logits_from < g->prompt_count - 1)
+        return error_refuse(err, CAUSE_TOO_SLOW, "timeout",
+                            "the request timed out before its prompt was scored; raise 'timeout' "
+                            "or --request-timeout");
     if (choice->finish == FINISH_BAD_LOGITS)
         return error_fail(err, "the model's logits are not finite; its weights are damaged, or a "
                                "RoPE setting is extreme");

@@ -5,7 +5,8 @@
 
 #include "lib/api/prompt.h"
 
-enum { REPLY_MOST_CHOICES = 2048 }; /* over all of a request's prompts */
+/* Over all of a request's prompts and choices. */
+enum { REPLY_MOST_CHOICES = 2048, REPLY_MOST_PROMPT_TOKENS = 1 << 22 };
 
 /* How far a text has been read, token by token. */
 struct text_cursor {
@@ -36,7 +37,7 @@ struct reply {
     int choice_count, open_count, turn;
     struct token_list end_tokens;
     struct job job;
-    bool has_waker, submitted;
+    bool has_waker, submitted, timed_out;
 };
 
 /* A choice's next token, or its end. The texts are valid until the next event. */

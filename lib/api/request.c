@@ -104,7 +104,8 @@ bool request_apply_settings(struct request *request, struct settings *settings, 
     int max_tokens = (int)settings_int(settings, OPT_MAX_TOKENS);
     request->max_tokens = max_tokens ? max_tokens : UNLIMITED_TOKENS;
     request->choices = MAX(request->choices, 1);
-    request->arrived = clock_seconds();
+    if (!request->arrived)
+        request->arrived = clock_seconds();
     return copy_stops(request, settings_list(settings, OPT_STOP), err) &&
            default_temperature(settings, request->choices, err) &&
            read_sampling(&request->sampling, settings, err) &&

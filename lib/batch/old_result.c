@@ -2,13 +2,17 @@
 
 #include <stdio.h>
 
+#include "lib/api/openai.h"
 #include "lib/base/util.h"
 
 static struct outcome outcome_of(const cJSON *result) {
     const cJSON *response = json_get(result, "response");
     const cJSON *error = json_get(response ? json_get(response, "body") : result, "error");
     const char *message = cJSON_GetStringValue(json_get(error, "message"));
-    struct outcome outcome = {cJSON_GetNumberValue(json_get(response, "status_code")) != 200, 0};
+    struct outcome outcome = {
+        .failed = cJSON_GetNumberValue(json_get(response, "status_code")) != 200,
+        .timed_out = openai_timed_out(json_get(response, "body")),
+    };
     if (message && str_starts_with(message, "line "))
         outcome.line = strtoull(message + strlen("line "), NULL, 10);
     return outcome;
@@ -28,7 +32,8 @@ struct old_result old_result_read(const struct line *line) {
 }
 
 bool outcome_recall(struct outcome outcome, struct task *task, bool retry_failed) {
-    if (outcome.failed && (retry_failed || outcome.line != task->line))
+    if (retry_failed ? outcome.failed || outcome.timed_out
+                     : outcome.failed && outcome.line != task->line)
         return false;
     task->recalled = true;
     task->failed = outcome.failed;

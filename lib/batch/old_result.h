@@ -6,7 +6,7 @@
 enum { RESULT_MOST_BYTES = 1 << 30 };
 
 struct outcome {
-    bool failed;
+    bool failed, timed_out;
     size_t line; /* of the input, which a failure's message names */
 };
 

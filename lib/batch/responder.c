@@ -32,22 +32,32 @@ bool responder_check_chats(const struct responder *r, struct error *err) {
                        r->service.name);
 }
 
-static bool changes_answers(enum option_id id) {
-    return option_table[id].group == GROUP_ROPE || id == OPT_KV_CACHE_DTYPE ||
-           id == OPT_CHAT_TEMPLATE || id == OPT_MODEL_CONFIG;
+/* The context is left out: raising it for the lines that failed must not discard the others. */
+static bool changes_answers(const struct settings *settings, enum option_id id) {
+    if (settings->of[id].origin == FROM_MODEL_TOML)
+        return settings_given(settings, OPT_MODEL_CONFIG);
+    return settings->of[id].origin == FROM_FLAG &&
+           (option_table[id].group == GROUP_ROPE || id == OPT_KV_CACHE_DTYPE);
+}
+
+static void describe_model(const struct responder *r, struct buf *text) {
+    const struct settings *settings = r->settings;
+    buf_add_str(text, r->is_remote ? buf_str(&r->remote_name) : r->service.name);
+    for (enum option_id id = 0; id < OPTION_COUNT; id++)
+        for (size_t i = 0; changes_answers(settings, id) && i < settings->of[id].count; i++)
+            buf_printf(text, "\n%s=%s", option_table[id].name, settings->of[id].texts[i]);
+    if (settings_given(settings, OPT_CHAT_TEMPLATE))
+        buf_printf(text, "\n%s", chat_template_source(r->service.chat));
 }
 
 bool responder_start(struct responder *r, XXH128_hash_t *fingerprint, struct error *err) {
+    if (r->is_remote ? !remote_model_name(&r->remote, &r->remote_name, err)
+                     : !service_start(&r->service, err))
+        return false;
     struct buf text = {0};
-    bool ok =
-        r->is_remote ? remote_model_name(&r->remote, &text, err) : service_start(&r->service, err);
-    if (!r->is_remote)
-        buf_add_str(&text, r->service.name);
-    for (enum option_id id = 0; id < OPTION_COUNT; id++)
-        if (changes_answers(id) && r->settings->of[id].origin == FROM_FLAG)
-            buf_printf(&text, "\n%s=%s", option_table[id].name, r->settings->of[id].texts[0]);
+    describe_model(r, &text);
     *fingerprint = XXH3_128bits(buf_str(&text), text.length);
-    ok = ok && buf_check(&text, err);
+    bool ok = buf_check(&text, err);
     buf_release(&text);
     return ok;
 }
@@ -55,6 +65,7 @@ bool responder_start(struct responder *r, XXH128_hash_t *fingerprint, struct err
 void responder_release(struct responder *r) {
     runner_report(&r->service.runner);
     service_release(&r->service);
+    buf_release(&r->remote_name);
 }
 
 static bool run_reply(const struct responder *r, struct reply *reply, struct task *task, int stop,
@@ -82,17 +93,17 @@ static bool answer_locally(const struct responder *r, struct task *task, int sto
     return task->answer || error_memory(err);
 }
 
-static bool has_timed_out(const cJSON *response) {
-    const cJSON *choices = json_get(response, "choices"), *choice;
-    cJSON_ArrayForEach(choice, choices) {
-        const char *reason = cJSON_GetStringValue(json_get(choice, "finish_reason"));
-        if (reason && str_equal(reason, finish_reason(FINISH_TIMEOUT)))
-            return true;
-    }
-    return false;
+/* A server that is stopped in a hurry ends its requests as timed out, and one that was restarted
+ * may have another model. Neither answer belongs in the results. */
+static bool check_answer(const struct responder *r, const struct task *task, struct error *err) {
+    const char *model = cJSON_GetStringValue(json_get(task->answer, "model"));
+    if (model && !str_equal(model, buf_str(&r->remote_name)))
+        return error_fail(err, "the server now has the model '%.200s' in place of '%.200s'", model,
+                          buf_str(&r->remote_name));
+    return task->has_timeout || !(task->status == 408 || openai_timed_out(task->answer)) ||
+           error_fail(err, "the server cut the answer short, as it does when it is stopped");
 }
 
-/* A server that is stopped in a hurry ends its requests as timed out. Those are not finished. */
 static bool answer_remotely(struct responder *r, struct client **client, struct task *task,
                             int stop, struct error *err) {
     if (!*client && !(*client = client_new(r->remote.url, r->remote.api_key, err)))
@@ -106,10 +117,10 @@ static bool answer_remotely(struct responder *r, struct client **client, struct 
     cJSON_Delete(body);
     task->status = reply.status;
     task->answer = reply.json;
-    if (ok && !task->has_timeout && has_timed_out(reply.json))
-        return error_fail(err, "the server cut the answer short, as it does when it is stopped");
-    bool is_refusal = reply.status == 400 || reply.status == 404 || reply.status == 413;
-    return ok || (is_refusal && cJSON_IsObject(json_get(reply.json, "error")));
+    bool is_refusal =
+        reply.status == 400 || reply.status == 404 || reply.status == 408 || reply.status == 413;
+    return (ok || (is_refusal && cJSON_IsObject(json_get(reply.json, "error")))) &&
+           check_answer(r, task, err);
 }
 
 bool responder_answer(struct responder *r, struct client **client, struct task *task, int stop,

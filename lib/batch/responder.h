@@ -11,6 +11,7 @@ struct responder {
     bool is_remote;
     bool only_checks; /* for --dry-run: requests are read and tokenized, and not run */
     struct remote remote;
+    struct buf remote_name; /* of the model that the server had at the start */
     struct service service;
     int concurrency;
 };

@@ -77,6 +77,7 @@ static bool prepare(struct exchange *x, cJSON *body, struct error *err) {
     const struct server *server = x->server;
     if (getrandom(&request->id, sizeof request->id, 0) != sizeof request->id)
         return error_errno(err, "cannot draw an id");
+    request->arrived = x->began;
     return openai_read_request(request, str_equal(x->path, OPENAI_CHAT_ROUTE), body,
                                server->service, server->settings, err) &&
            reply_prepare(&x->reply, server->service, err);

@@ -39,7 +39,7 @@ const struct option_spec option_table[OPTION_COUNT] = {
     [OPT_RESUME] = {"resume", GROUP_BATCH, TYPE_SWITCH,
         .help = "Keep the results that OUT holds, and run only the other requests."},
     [OPT_RETRY_FAILED] = {"retry-failed", GROUP_BATCH, TYPE_SWITCH,
-        .help = "On resuming, run the failed requests again too."},
+        .help = "On resuming, run the requests that failed or timed out again too."},
     [OPT_IN_FLIGHT] = {"concurrency", GROUP_BATCH, TYPE_INT, "N", .min = 1, .max = 8192,
         .derived = "twice the batch size, or 64 with a server",
         .help = "Requests under way at once. Any number gives the same results."},

@@ -200,11 +200,25 @@ static bool gives_text(const struct output *output, int32_t token) {
     return false;
 }
 
+/* A control token gives no text, so a stop string that spells one is known by the token. */
+static bool is_stop_token(const struct output *output, int32_t token) {
+    bool may_stop = output->zone != ZONE_REASONING && output->tokens > output->min_tokens;
+    for (size_t i = 0; may_stop && i < output->stop_count; i++)
+        if (token == tokenizer_find(output->detokenizer.tokenizer, output->stops[i]))
+            return true;
+    return false;
+}
+
 bool output_add(struct output *output, int32_t token, struct output_text *text) {
     output->tokens++;
-    if (output->zone != ZONE_STOPPED && gives_text(output, token)) {
+    if (output->zone == ZONE_STOPPED)
+        return true;
+    if (gives_text(output, token)) {
         detokenizer_add(&output->detokenizer, token, &output->held);
         read_held(output, false, text);
+    } else if (is_stop_token(output, token)) {
+        output_finish(output, text);
+        output->zone = ZONE_STOPPED;
     }
     return output->zone == ZONE_STOPPED;
 }

@@ -271,3 +271,19 @@ def test_a_full_disk_loses_nothing(gen, out, server):
     assert out.read_bytes() == whole[:10000]
     assert resume_counting(gen, server) == len(REQUESTS) - whole[:10000].count(b"\n")
     assert out.read_bytes() == reversed_whole
+
+
+def test_an_edited_template_runs_everything_again(gen, out):
+    line = jsonl([{"messages": [{"role": "user", "content": "hi"}]}])
+    for template, answer in [("Y", "es€!"), ("e", "s€!")]:
+        (gen.folder / "template").write_text(template)
+        gen("--batch", "-", "-o", out, "--resume", "--chat-template", "template", input=line)
+        [result] = parse(out.read_bytes())
+        assert result["response"]["body"]["choices"][0]["message"]["content"] == answer
+
+
+def test_a_line_that_timed_out_can_be_retried(gen, out):
+    flags, line = ["--batch", "-", "-o", out, "--resume"], jsonl([{**ENDLESS, "timeout": 1e-9}])
+    logs = [gen(*flags, *more, input=line).stderr for more in ([], [], ["--retry-failed"])]
+    assert ["timed out" in log for log in logs] == [True, False, True]
+    assert len(parse(out.read_bytes())) == 1

@@ -286,3 +286,18 @@ def test_a_server_that_ends_mid_run_leaves_a_file_to_resume(gen, end):
     assert len(parse(out.read_bytes())) == 2
     assert "2 of them by an earlier run" in gen(*flags, "--max-seq-len", 64).stderr
     assert out.read_bytes() == gen("--batch", "in", "--max-seq-len", 64).stdout
+
+
+def test_a_server_that_comes_back_with_another_model_ends_the_run(gen):
+    line = jsonl([{"prompt": "Y"}])
+    with Server(gen.build, gen.model, "--served-model-name", "old") as first:
+        flags = ["--server", first.url, "--batch", "-"]
+        with gen.start(*flags) as process:
+            process.stdin.write(line)
+            assert parse(read_line(process.stdout))[0]["response"]["body"]["model"] == "old"
+            first.process.terminate()
+            first.process.wait()
+            with Server(gen.build, gen.model, "--served-model-name", "new", "--port", first.port):
+                output, log = process.communicate(line, PATIENCE)
+    assert (process.returncode, output) == (1, b"")
+    assert b"now has the model 'new' in place of 'old'" in log

@@ -340,8 +340,6 @@ def test_a_timeout_returns_the_answer_so_far_with_a_warning(serve):
         with server.occupied(body={**ENDLESS, "timeout": 0}):
             assert ending(complete(server, "Y", timeout=0.2)) == ("", "timeout")
             assert "timed out while waiting for a slot" in server.log()
-            unscored = complete(server, "abc", echo=True, logprobs=1)
-            assert unscored["logprobs"]["token_logprobs"] == [None]
             assert server.metric("num_requests_running") == 1
 
 
@@ -382,3 +380,29 @@ def test_a_served_name_is_the_only_one_and_the_clock_can_be_fixed(serve):
         assert server.json("/v1/models/a/b")["created"] == 7
         for name in ["b", "scripted"]:
             refusal(server.call(TEXT, {"prompt": "Y", "model": name}), 404)
+
+
+def test_a_stop_may_be_a_control_token(scripted):
+    fields = dict(logit_bias={START: 100}, max_tokens=5)
+    assert complete(scripted, ".", **fields)["token_ids"] == 5 * [START]
+    stopped = complete(scripted, ".", stop="<|im_start|>", **fields)
+    assert (stopped["token_ids"], stopped["finish_reason"]) == ([START], "stop")
+
+
+def test_a_prompt_is_scored_whole_or_not_at_all(scripted):
+    response = scripted.call(TEXT, dict(prompt="abc", echo=True, logprobs=1, timeout=1e-9))
+    assert response.status == 408
+    assert json.loads(response.data)["error"]["param"] == "timeout"
+
+
+def test_many_choices_of_a_long_prompt_are_refused(scripted):
+    response = scripted.call(TEXT, dict(prompt="a" * 40000, n=128, max_tokens=1))
+    assert (response.status, json.loads(response.data)["error"]["param"]) == (400, "n")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", 200), ("<think>", 400)])
+def test_thinking_can_be_turned_off_where_there_is_none(serve, tmp_path, ending, status):
+    (tmp_path / "template").write_text("{{ messages[0].content }}" + ending)
+    body = dict(messages=HELLO, max_tokens=1, chat_template_kwargs={"enable_thinking": False})
+    with serve("scripted", "--chat-template", tmp_path / "template") as server:
+        assert server.call(CHAT, body).status == status

@@ -24,14 +24,16 @@ BAD_ON_BOTH = {
     "presence_penalty": [2.1],
     "frequency_penalty": [-2.1],
     "seed": [2**63, 1.5, "1"],
-    "stop": [1, [1], [["a"]], [None], "", ["a", ""], "x" * 1025, list(map(str, range(257))), "\0"],
+    "stop": [1, [1], [["a"]], [None], "", ["a", ""], "x" * 1025, list(map(str, range(257))), "\0"]
+    + [9 * ["x" * 1000]],
     "stop_token_ids": [1, [-1], [VOCAB], ["1"], 257 * [1]],
     "logit_bias": [[], {"a": 1}, {"": 1}, {"-1": 1}, {VOCAB: 1}, {2**64: 1}, {1: 101}, {1: "1"}]
     + [{"1": 1, "01": 1}],
     "ignore_eos": [1],
     "logprobs": [21, "1"],
     "stream": ["true", 1],
-    "stream_options": [True, {"include_usage": 1}, {"continuous_usage_stats": "yes"}],
+    "stream_options": [True, {"include_usage": 1}, {"continuous_usage_stats": "yes"}]
+    + [{"include_useage": True}],
     "return_token_ids": [0],
     "timeout": [-1, "1"],
     "cache_salt": [1, "a\0"],
@@ -47,6 +49,8 @@ BAD_ON_BOTH = {
     "suffix": ["end"],
     "skip_special_tokens": [False],
     "eos_token_id": [1],
+    "adapter_id": ["french"],
+    "lora_id": [1],
     "temprature": [1],
     "Temperature": [1],
 }

@@ -153,6 +153,17 @@ static void special_tokens_give_no_text(void **state) {
     finish(&run, &script);
 }
 
+static void a_stop_may_spell_a_special_token(void **state) {
+    (void)state;
+    struct script script = {.stops = {"<|end|>", "hi!"}, .answer = " hi", .stopped = true};
+    struct run run = start(&script, NULL);
+    force(&run, FIXTURE_SPACE_HI);
+    force(&run, SPECIAL_OPEN);
+    assert_false(run.stopped);
+    force(&run, END_OF_TURN);
+    finish(&run, &script);
+}
+
 static void text_is_whole_utf8(void **state) {
     (void)state;
     struct script script = {.prompt = CHAT, {"é"}, .answer = "\uFFFDA€ü\uFFFD"};
@@ -183,6 +194,7 @@ int main(void) {
         cmocka_unit_test(the_stop_that_ends_first_wins),
         cmocka_unit_test(only_what_may_begin_a_stop_is_held),
         cmocka_unit_test(special_tokens_give_no_text),
+        cmocka_unit_test(a_stop_may_spell_a_special_token),
         cmocka_unit_test(text_is_whole_utf8),
         cmocka_unit_test(bad_stops_are_refused),
     };

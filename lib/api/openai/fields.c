@@ -91,8 +91,10 @@ static bool is_listed(const char *name, const char *const *names) {
 }
 
 static bool is_metadata(const char *name) {
+    bool chooses = strstr(name, "token") || strstr(name, "model") || strstr(name, "adapter") ||
+                   strstr(name, "lora");
     return is_listed(name, metadata) || str_starts_with(name, "x_") || str_starts_with(name, "_") ||
-           (str_ends_with(name, "_id") && !str_ends_with(name, "token_id"));
+           (str_ends_with(name, "_id") && !chooses);
 }
 
 static bool is_among(const cJSON *value, const char *values_text) {

@@ -8,7 +8,8 @@ enum {
     MOST_N = 128,
     MOST_TOP_LOGPROBS = 20,
     MOST_BIAS = 100,
-    MOST_STOP_BYTES = 1024,
+    MOST_STOP_BYTES = 1024, /* the engine matches them for each token, at a cost of their squares */
+    ALL_STOP_BYTES = 8192,
     MOST_STOP_TOKENS = 256,
 };
 
@@ -107,10 +108,12 @@ static bool read_options(const struct reading *r, const struct settings *default
 
 static bool read_stops(const struct reading *r) {
     struct request *request = r->request;
-    for (size_t i = 0; json_get(r->body, "stop") && i < request->stop_count; i++)
-        if (strlen(request->stops[i]) > MOST_STOP_BYTES)
-            return refuse_field(r->err, "stop", "a string is longer than the limit of %d bytes",
-                                MOST_STOP_BYTES);
+    for (size_t i = 0, total = 0; json_get(r->body, "stop") && i < request->stop_count; i++) {
+        total += strlen(request->stops[i]);
+        if (strlen(request->stops[i]) > MOST_STOP_BYTES || total > ALL_STOP_BYTES)
+            return refuse_field(r->err, "stop", "the limit is %d bytes in a string, and %d in all",
+                                MOST_STOP_BYTES, ALL_STOP_BYTES);
+    }
     const cJSON *ids = json_get(r->body, "stop_token_ids");
     if (ids && !tokens_from_json(ids, service_vocab(r->service), &request->stop_tokens, r->err))
         return blame_field(r->err, "stop_token_ids");
@@ -167,9 +170,10 @@ static bool read_biases(const struct reading *r) {
 static bool read_logprobs(const struct reading *r) {
     struct request *request = r->request;
     if (!request->chat) {
-        request->logprobs = json_get(r->body, "logprobs");
-        return json_read_int(r->body, "logprobs", 0, MOST_TOP_LOGPROBS, &request->top_logprobs,
-                             r->err);
+        const cJSON *count = json_get(r->body, "logprobs");
+        request->logprobs = count && !cJSON_IsFalse(count);
+        return !request->logprobs || json_read_int(r->body, "logprobs", 0, MOST_TOP_LOGPROBS,
+                                                   &request->top_logprobs, r->err);
     }
     if (!json_read_bool(r->body, "logprobs", &request->logprobs, r->err))
         return false;
@@ -182,11 +186,14 @@ static bool read_logprobs(const struct reading *r) {
 }
 
 static bool read_stream_options(const struct reading *r) {
+    static const char *const known[] = {"include_usage", "continuous_usage_stats",
+                                        "include_obfuscation", NULL};
     struct request *request = r->request;
     const cJSON *options = json_get(r->body, "stream_options");
     if (options && !cJSON_IsObject(options))
         return refuse_field(r->err, "stream_options", "this must be an object");
-    if (json_read_bool(options, "include_usage", &request->final_usage, r->err) &&
+    if (openai_check_fields(options, known, r->err) &&
+        json_read_bool(options, "include_usage", &request->final_usage, r->err) &&
         json_read_bool(options, "continuous_usage_stats", &request->continuous_usage, r->err))
         return true;
     r->err->cause = CAUSE_UNSTATED; /* `param` names a member of the body */
@@ -223,7 +230,17 @@ static bool read_effort(const struct reading *r) {
                                    "choose from none, minimal, low, medium, high, xhigh and max");
 }
 
+/* Clients turn thinking off for any model. That asks for nothing of one whose template knows none.
+ */
+static void drop_needless_switch(const struct reading *r, cJSON *vars) {
+    const struct chat_template *chat = r->service->chat;
+    if (chat && cJSON_IsFalse(json_get(vars, "enable_thinking")) &&
+        !strcasestr(chat_template_source(chat), "think"))
+        cJSON_DeleteItemFromObjectCaseSensitive(vars, "enable_thinking");
+}
+
 static bool read_template_vars(const struct reading *r) {
+    drop_needless_switch(r, cJSON_GetObjectItemCaseSensitive(r->body, "chat_template_kwargs"));
     const cJSON *vars = json_get(r->body, "chat_template_kwargs"), *variable;
     if (vars && !cJSON_IsObject(vars))
         return refuse_field(r->err, "chat_template_kwargs", "this must be an object");

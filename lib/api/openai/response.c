@@ -87,6 +87,16 @@ cJSON *openai_chunk(struct reply *reply, const struct event *event) {
                     !event || reply->request.continuous_usage);
 }
 
+bool openai_timed_out(const cJSON *response) {
+    const cJSON *choices = json_get(response, "choices"), *choice;
+    cJSON_ArrayForEach(choice, choices) {
+        const char *reason = cJSON_GetStringValue(json_get(choice, "finish_reason"));
+        if (reason && str_equal(reason, finish_reason(FINISH_TIMEOUT)))
+            return true;
+    }
+    return false;
+}
+
 static const struct {
     int status;
     const char *type, *code;
