@@ -118,3 +118,12 @@ END
     done
     [[ ! -e out ]]
 }
+
+# Users keep such files, so the ids in them must keep their meaning.
+@test "stored output is recognised and left as it is" {
+    cp "$ROOT/tests/fixtures/batch-output.jsonl" out
+    run -3 --separate-stderr met-gen --served-model-name m --kv-cache-dtype f32 -n 20 \
+        --batch "$ROOT/tests/fixtures/batch-input.jsonl" -o out --resume
+    [[ $stderr == *'4 lines done, 4 of them by an earlier run'* ]]
+    cmp out "$ROOT/tests/fixtures/batch-output.jsonl"
+}
