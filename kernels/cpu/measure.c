@@ -6,12 +6,14 @@
 
 /* Where memory allows, the buffer is larger than any last-level cache. */
 enum { PIECE_BYTES = 8 << 20, MOST_PIECES = 128, CACHE_LINE = 64, RUNS = 3, MOST_STREAMS = 8 };
-enum { SPINS_PER_THREAD = 16, MULTIPLY_ADDS_PER_SPIN = 1 << 27 };
+enum { SPINS_PER_THREAD = 16, FIRST_SPIN = 1 << 20 };
+#define LEAST_SPIN_SECONDS 0.03
 
 struct probe {
     const struct cpu_tier *tier;
     char *bytes;
     int streams;
+    double spin; /* multiply-adds in one */
     _Atomic int64_t multiply_adds;
 };
 
@@ -38,8 +40,7 @@ static void read_pieces(void *context, int first, int end, int thread) {
 static void spin(void *context, int first, int end, int thread) {
     (void)thread;
     struct probe *probe = context;
-    probe->multiply_adds +=
-        (int64_t)probe->tier->spin((double)(end - first) * MULTIPLY_ADDS_PER_SPIN);
+    probe->multiply_adds += (int64_t)probe->tier->spin((double)(end - first) * probe->spin);
 }
 
 static double seconds_of(struct cpu *cpu, int count, pool_task *task, struct probe *probe) {
@@ -50,13 +51,24 @@ static double seconds_of(struct cpu *cpu, int count, pool_task *task, struct pro
     return (double)(end.tv_sec - start.tv_sec) + (double)(end.tv_nsec - start.tv_nsec) * 1e-9;
 }
 
+/* Tiers differ a hundredfold, so the work grows until it can be timed. */
+static double multiply_adds_per_s(struct cpu *cpu, struct probe *probe) {
+    for (;; probe->spin *= 2) {
+        probe->multiply_adds = 0;
+        double seconds = seconds_of(cpu, SPINS_PER_THREAD * cpu->threads, spin, probe);
+        if (seconds >= LEAST_SPIN_SECONDS)
+            return (double)probe->multiply_adds / seconds;
+    }
+}
+
 bool cpu_measure(struct backend *b, uint64_t most_bytes, struct ceilings *ceilings) {
     struct cpu *cpu = cpu_of(b);
     struct memory memory = {0};
     const int pieces =
         most_bytes / PIECE_BYTES < MOST_PIECES ? (int)(most_bytes / PIECE_BYTES) + 1 : MOST_PIECES;
     const size_t size = (size_t)pieces * PIECE_BYTES;
-    struct probe probe = {.tier = cpu->tier, .bytes = memory_take(&memory, size)};
+    struct probe probe = {
+        .tier = cpu->tier, .bytes = memory_take(&memory, size), .spin = FIRST_SPIN};
     if (!probe.bytes)
         return false;
     pool_run(cpu->pool, pieces, touch_pieces, &probe);
@@ -66,10 +78,8 @@ bool cpu_measure(struct backend *b, uint64_t most_bytes, struct ceilings *ceilin
             double rate = (double)size / seconds_of(cpu, pieces, read_pieces, &probe);
             ceilings->bytes_per_s = fmax(ceilings->bytes_per_s, rate);
         }
-        probe.multiply_adds = 0;
-        double seconds = seconds_of(cpu, SPINS_PER_THREAD * cpu->threads, spin, &probe);
         ceilings->multiply_adds_per_s =
-            fmax(ceilings->multiply_adds_per_s, (double)probe.multiply_adds / seconds);
+            fmax(ceilings->multiply_adds_per_s, multiply_adds_per_s(cpu, &probe));
     }
     memory_release(&memory);
     return true;
