@@ -60,10 +60,8 @@ static bool open_service(struct service *service, struct settings *settings, str
 }
 
 static bool read_operands(struct settings *settings, char *const *operands, struct error *err) {
-    if (operands[0] && (operands[1] || settings->of[OPT_MODEL].origin == FROM_FLAG))
-        return error_usage(err, "more than one model is named");
-    if (operands[0] && !settings_set(settings, OPT_MODEL, operands[0], FROM_FLAG, err))
-        return error_prefix(err, "MODEL");
+    if (!settings_read_model_operand(settings, operands, err))
+        return false;
     return settings_given(settings, OPT_MODEL) ||
            error_usage(err, "no model; name one as an operand, with -m MODEL or in MET_MODEL");
 }

@@ -15,7 +15,6 @@ enum {
     HEADER_LIMIT = 1 << 18,
     MOST_VALUES = 4 << 20,
     CONNECT_SECONDS = 30,
-    MODELS_SECONDS = 60,
     POLL_MS = 250,
 };
 /* How long the end of the body may lag behind [DONE] before the connection is given up. */
@@ -209,18 +208,13 @@ bool client_send(struct client *client, const struct client_call *call, struct c
     return ok;
 }
 
-bool client_model_name(struct client *client, struct buf *name, struct error *err) {
-    const struct client_call call = {"/v1/models", .watched = -1, .timeout = MODELS_SECONDS};
-    struct client_reply reply;
-    bool ok = client_send(client, &call, &reply, err);
-    const cJSON *id = json_get(cJSON_GetArrayItem(json_get(reply.json, "data"), 0), "id");
-    if (ok && cJSON_IsString(id))
-        buf_add_str(name, id->valuestring);
-    else if (ok)
-        ok = error_fail(err, "%s: /v1/models lists no model; name one with --model",
-                        client->address.name.data);
-    cJSON_Delete(reply.json);
-    return ok && buf_check(name, err);
+bool client_first_model(const cJSON *models, struct buf *name, struct error *err) {
+    const char *id =
+        cJSON_GetStringValue(json_get(cJSON_GetArrayItem(json_get(models, "data"), 0), "id"));
+    if (!id || !*id)
+        return error_fail(err, "the server's /v1/models lists no model");
+    buf_add_str(name, id);
+    return buf_check(name, err);
 }
 
 static bool take_key(struct client *client, const char *key, struct error *err) {

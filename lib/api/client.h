@@ -35,5 +35,6 @@ struct client_reply {
 bool client_send(struct client *client, const struct client_call *call, struct client_reply *reply,
                  struct error *err);
 
-/* Appends the first id that /v1/models lists. */
-bool client_model_name(struct client *client, struct buf *name, struct error *err);
+#define CLIENT_LIST_MODELS ((struct client_call){"/v1/models", .watched = -1, .timeout = 60})
+/* Appends the first id in the reply to that call. */
+bool client_first_model(const cJSON *models, struct buf *name, struct error *err);

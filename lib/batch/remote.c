@@ -85,11 +85,9 @@ static bool check_model(struct remote *remote, struct error *err) {
 
 bool remote_model_name(struct remote *remote, struct buf *name, struct error *err) {
     cJSON *list = NULL;
-    if ((remote->model && !check_model(remote, err)) ||
-        !remote_call(remote, &(struct client_call){"/v1/models", .watched = -1}, &list, err))
-        return false;
-    const cJSON *id = json_get(cJSON_GetArrayItem(json_get(list, "data"), 0), "id");
-    buf_add_str(name, cJSON_IsString(id) ? id->valuestring : "");
+    bool ok = (!remote->model || check_model(remote, err)) &&
+              remote_call(remote, &CLIENT_LIST_MODELS, &list, err) &&
+              client_first_model(list, name, err);
     cJSON_Delete(list);
-    return buf_check(name, err) && (name->length || error_fail(err, "the server lists no model"));
+    return ok;
 }

@@ -148,9 +148,12 @@ static bool plan_serve(struct mode_plan *plan, struct settings *settings, char *
 
 static bool find_model(struct serve_state *state, struct settings *settings, struct error *err) {
     struct buf name = {0};
-    bool ok = client_model_name(state->client, &name, err) &&
-              (settings_set(settings, OPT_MODEL, buf_str(&name), FROM_DEFAULT, err) ||
-               error_fail(err, "the server's model has no name; give one with --model"));
+    struct client_reply reply;
+    bool ok = client_send(state->client, &CLIENT_LIST_MODELS, &reply, err) &&
+              ((client_first_model(reply.json, &name, err) &&
+                settings_set(settings, OPT_MODEL, name.data, FROM_DEFAULT, err)) ||
+               error_prefix(err, "name the model with --model"));
+    cJSON_Delete(reply.json);
     buf_release(&name);
     state->target.model = settings_text(settings, OPT_MODEL);
     return ok;

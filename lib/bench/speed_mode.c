@@ -24,12 +24,10 @@ static const struct schema schema = {
 };
 
 static bool read_operands(struct settings *settings, char *const *operands, struct error *err) {
-    int named = !!operands[0] + (settings->of[OPT_MODEL].origin == FROM_FLAG) +
-                settings_given(settings, OPT_SHAPE);
-    if (named > 1 || (operands[0] && operands[1]))
+    if (!settings_read_model_operand(settings, operands, err))
+        return false;
+    if (settings->of[OPT_MODEL].origin == FROM_FLAG && settings_given(settings, OPT_SHAPE))
         return error_usage(err, "more than one model is named");
-    if (operands[0] && !settings_set(settings, OPT_MODEL, operands[0], FROM_FLAG, err))
-        return error_prefix(err, "MODEL");
     return settings_given(settings, OPT_MODEL) || settings_given(settings, OPT_SHAPE) ||
            error_usage(err, "no model; name one, or use --shape NAME");
 }

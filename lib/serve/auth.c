@@ -52,6 +52,9 @@ static bool add_file(struct auth *auth, const char *path, struct error *err) {
     bool ok = file_read(path, FILE_LIMIT, &text, err) && file_clean_text(&text, path, err);
     if (ok && strlen(buf_str(&text)) < text.length)
         ok = error_fail(err, "'%s' holds NUL bytes; save it as UTF-8 text", path);
+    if (ok && strchr(buf_str(&text), '\r'))
+        ok = error_fail(err, "'%s' has lines that end in CR alone; convert it with tr '\\r' '\\n'",
+                        path);
     size_t number = 1;
     for (const char *line = buf_str(&text); ok && *line; number++) {
         ok = add_line(auth, line, err) || error_prefix(err, "%s: line %zu", path, number);

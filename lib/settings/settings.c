@@ -130,6 +130,16 @@ void settings_release(struct settings *settings) {
         clear(&settings->of[id]);
 }
 
+bool settings_read_model_operand(struct settings *settings, char *const *operands,
+                                 struct error *err) {
+    if (!operands[0])
+        return true;
+    if (operands[1] || settings->of[OPT_MODEL].origin == FROM_FLAG)
+        return error_usage(err, "more than one model is named");
+    return settings_set(settings, OPT_MODEL, operands[0], FROM_FLAG, err) ||
+           error_prefix(err, "MODEL");
+}
+
 bool settings_read_environment(struct settings *settings, struct error *err) {
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct option_spec *option = &option_table[id];

@@ -92,3 +92,8 @@ setting() {
     echo '{"prompt": "a", "n": 0}' >body.json
     refused 1 "body.json: 'n'" --warmup-prompt body.json
 }
+
+@test "a token file whose lines end in CR alone is refused for that" {
+    printf '# tokens\rsecret\r' >tokens
+    refuses 1 'end in CR alone' met-serve --auth-tokens-file tokens --dry-run
+}

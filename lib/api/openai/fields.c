@@ -84,6 +84,12 @@ static const struct {
     {"dynatemp_range", "[0]"},
 };
 
+struct error *name_field(struct error *err, const char *field) {
+    if (err->cause == CAUSE_INVALID)
+        err->cause = CAUSE_UNSTATED;
+    return error_add_cause(error_add_context(err, "'%s'", field), CAUSE_INVALID, field);
+}
+
 static bool is_listed(const char *name, const char *const *names) {
     while (*names && !str_equal(*names, name))
         names++;

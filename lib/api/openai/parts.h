@@ -5,8 +5,9 @@
 
 /* Each of these is false. The message begins with the field's name. */
 #define refuse_field(err, field, ...) (error_fail(err, __VA_ARGS__), blame_field(err, field))
-#define blame_field(err, field) \
-    error_blame(error_add_context(err, "'%s'", field), CAUSE_INVALID, field)
+#define blame_field(err, field) error_false(name_field(err, field))
+/* `param` names a member of the body, so this replaces the blame on any member within it. */
+struct error *name_field(struct error *err, const char *field);
 
 /* Refuses each member that would otherwise be ignored. */
 bool fields_check(const cJSON *body, bool chat, struct error *err);

@@ -192,12 +192,11 @@ static bool read_stream_options(const struct reading *r) {
     const cJSON *options = json_get(r->body, "stream_options");
     if (options && !cJSON_IsObject(options))
         return refuse_field(r->err, "stream_options", "this must be an object");
-    if (openai_check_fields(options, known, r->err) &&
-        json_read_bool(options, "include_usage", &request->final_usage, r->err) &&
-        json_read_bool(options, "continuous_usage_stats", &request->continuous_usage, r->err))
-        return true;
-    r->err->cause = CAUSE_UNSTATED; /* `param` names a member of the body */
-    return blame_field(r->err, "stream_options");
+    return (openai_check_fields(options, known, r->err) &&
+            json_read_bool(options, "include_usage", &request->final_usage, r->err) &&
+            json_read_bool(options, "continuous_usage_stats", &request->continuous_usage,
+                           r->err)) ||
+           blame_field(r->err, "stream_options");
 }
 
 static bool read_presentation(const struct reading *r) {
