@@ -30,12 +30,62 @@ struct buffer {
     size_t stride;
 };
 
-/* Weights [outputs][inputs], in a layout of the back end's own. */
+/* Weights [outputs][inputs], in a layout of the back end's own. With g = k / group,
+ *
+ *     weight[o][k] = (code[o][k] - zero[o][g]) * scale[o][g] * gain[o]
+ *
+ * A plain format has only codes. The others have gains, which are 1 until they are filled. */
 struct matrix {
     const char *role; /* for the profile */
     enum format format;
     int outputs, inputs;
+    int group; /* a multiple of 16; the last group may be short. 0: no scales or zeros */
+    enum format scale_format; /* a float format */
+    bool has_zeros;           /* only with INT4 and INT8 */
+    /* Column k meets input order[k]. NULL: input k. Only with INT4 and INT8; the caller's memory.
+     */
+    const int32_t *order;
+    int first; /* the column of a product's `out` and `bias` that output 0 has; a multiple of 16 */
     char *data;
+};
+
+/* The arrays that a matrix is filled from. Each has a row per output. */
+enum plane {
+    PLANE_CODES,  /* [inputs] in the matrix's format; for a plain matrix, in any plain format */
+    PLANE_SCALES, /* [groups] in a float format; they are rounded to `scale_format` */
+    PLANE_ZEROS,  /* [groups], whole numbers from -128 to 127, in any format */
+    PLANE_GAINS,  /* [1] in a float format */
+};
+
+static inline int matrix_groups(const struct matrix *matrix) {
+    return matrix->group ? (matrix->inputs + matrix->group - 1) / matrix->group : 0;
+}
+
+/* What a product must read of a matrix. */
+static inline uint64_t matrix_bytes(const struct matrix *matrix) {
+    size_t per_group = formats[matrix->scale_format].size + (matrix->has_zeros ? 2 : 0);
+    size_t gain = (int)matrix->format < PLAIN_FORMATS ? 0 : sizeof(float);
+    return (uint64_t)matrix->outputs * (format_bytes(matrix->format, matrix->inputs) +
+                                        per_group * matrix_groups(matrix) + gain);
+}
+
+/* How a product's inputs get their scales. A "peak" is the largest magnitude in a span. */
+enum scaling {
+    SCALING_NONE,       /* no rounding, beyond what keeps 16 bits */
+    SCALING_BLOCKS,     /* INT8, in short spans that the back end fits to the matrix */
+    SCALING_DYNAMIC,    /* INT8 or FP8: the peak over half of the format's range */
+    SCALING_ASYMMETRIC, /* INT8: the span's range and zero, spread over the format's range */
+    SCALING_STATIC,     /* INT8 or FP8: `scale` and `zero` */
+    SCALING_NVFP4,      /* FP4: FP8(peak / 6 / scale) * scale. A `scale` of 0 follows the row */
+    SCALING_MXFP4,      /* FP4: a power of two */
+};
+
+/* A product takes each input as (nearest(x / scale + zero) - zero) * scale. Zeroed: as it is. */
+struct rounding {
+    enum scaling scaling;
+    enum format format;
+    int span; /* inputs per scale, a multiple of 16; 0: the whole row */
+    float scale, zero;
 };
 
 struct kv_shape {
@@ -80,13 +130,21 @@ struct ops {
     struct kv_cache *(*cache_new)(struct backend *b, const struct kv_shape *shape);
 
     /* Loading. These two may run on any threads at once, for different parts of one object.
-     * `values` are unaligned; for a matrix they are `count` whole outputs, from output `first`. */
+     * `values` are unaligned; for a matrix they are `count` rows of a plane, from output `first`.
+     */
     void (*buffer_fill)(struct backend *b, struct buffer *buffer, int first, int count,
                         const float *values);
-    void (*matrix_fill)(struct backend *b, struct matrix *matrix, int first, int count,
-                        enum format format, const void *values);
+    void (*matrix_fill)(struct backend *b, struct matrix *matrix, enum plane plane, int first,
+                        int count, enum format format, const void *values);
 
-    /* out = scale * table[token] */
+    /* An FP8 cache holds x / scale, saturating. `scales` are [layers][keys, values][kv_heads]; they
+     * are 1 until they are set, which is before anything is written. */
+    void (*cache_scale)(struct backend *b, struct kv_cache *cache, const float *scales);
+    /* Converts a page into the same page of a cache that differs only in format, and gives its
+     * memory back. */
+    void (*cache_move)(struct backend *b, struct kv_cache *to, struct kv_cache *from, int32_t page);
+
+    /* out = scale * table[token], for a table in a plain format */
     void (*embed)(struct backend *b, struct buffer *out, const struct matrix *table, float scale,
                   const struct batch *batch);
     /* out = weight * in / sqrt(mean(in^2) + eps); `out` may be `in` */
@@ -94,9 +152,10 @@ struct ops {
                  const struct buffer *weight, float eps, int rows);
     /* sum += term */
     void (*add)(struct backend *b, struct buffer *sum, const struct buffer *term, int rows);
-    /* out = in * matrix^T + bias; `bias` may be NULL */
+    /* out = rounded(in) * matrix^T + bias; `bias` may be NULL */
     void (*matmul)(struct backend *b, struct buffer *out, const struct buffer *in,
-                   const struct matrix *matrix, const struct buffer *bias, int rows);
+                   struct rounding rounding, const struct matrix *matrix, const struct buffer *bias,
+                   int rows);
     /* out = activation(first half of gate_up) * second half */
     void (*gate)(struct backend *b, struct buffer *out, const struct buffer *gate_up,
                  enum activation activation, int rows);

@@ -76,7 +76,9 @@ static void matmul_items(void *context, int first, int end, int thread) {
 }
 
 void cpu_matmul(struct backend *b, struct buffer *out, const struct buffer *in,
-                const struct matrix *matrix, const struct buffer *bias, int rows) {
+                struct rounding rounding, const struct matrix *matrix, const struct buffer *bias,
+                int rows) {
+    (void)rounding;
     struct cpu *cpu = cpu_of(b);
     struct matmul job = {
         .tier = cpu->tier, .out = out, .in = in, .bias = bias, .matrix = matrix, .rows = rows};

@@ -65,9 +65,9 @@ static void pack_values(char *panel, int lane, int count, int first, enum format
         }
 }
 
-void cpu_matrix_fill(struct backend *b, struct matrix *matrix, int first, int count,
-                     enum format format, const void *values) {
-    (void)b;
+void cpu_matrix_fill(struct backend *b, struct matrix *matrix, enum plane plane, int first,
+                     int count, enum format format, const void *values) {
+    (void)b, (void)plane;
     const char *from = values;
     for (int output = first, lanes; output < first + count; output += lanes) {
         char *panel = matrix->data + output / LANES * panel_bytes(matrix);

@@ -84,7 +84,7 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
 ALL_TILES(DEFINE_TILE)
 
 typedef void tile_function(const struct product *job, int row, int panel, int spread);
-static tile_function *const tiles[FORMAT_COUNT][TILE_ROWS + 1][TILE_PANELS + 1] = {
+static tile_function *const tiles[FLOAT_FORMATS][TILE_ROWS + 1][TILE_PANELS + 1] = {
     ALL_TILES(LIST_TILE)};
 
 /* Covers all panels for `rows` rows, with the widest tiles first. A tile's panels lie far apart, so

@@ -37,7 +37,7 @@ static bool changes_answers(const struct settings *settings, enum option_id id) 
     if (settings->of[id].origin == FROM_MODEL_TOML)
         return settings_given(settings, OPT_MODEL_CONFIG);
     return settings->of[id].origin == FROM_FLAG &&
-           (option_table[id].group == GROUP_ROPE || id == OPT_KV_CACHE_DTYPE);
+           (option_table[id].group == GROUP_ROPE || option_table[id].group == GROUP_PRECISION);
 }
 
 static void describe_model(const struct responder *r, struct buf *text) {

@@ -108,7 +108,7 @@ static void release(void *context) {
 
 const struct mode mode_speed = {
     .name = "speed",
-    .groups = GROUP_BENCH | GROUP_MODEL | GROUP_ENGINE | GROUP_ROPE,
+    .groups = GROUP_BENCH | GROUP_MODEL | GROUP_ENGINE | GROUP_PRECISION | GROUP_ROPE,
     .unused = "with --shape",
     .schema = &schema,
     .plan = plan_speed,

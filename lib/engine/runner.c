@@ -54,7 +54,7 @@ static bool choose_device(struct runner *runner, struct settings *settings, stru
 
     const char *kv_name = settings_text(settings, OPT_KV_CACHE_DTYPE);
     runner->kv_format = FORMAT_F16;
-    for (enum format format = 0; format < FORMAT_COUNT; format++)
+    for (enum format format = 0; (int)format < PLAIN_FORMATS; format++)
         if (str_equal(formats[format].name, kv_name))
             runner->kv_format = format;
     return true;
@@ -81,10 +81,13 @@ bool runner_plan(struct runner *runner, const cJSON *config, struct source *sour
 static void log_plan(const struct runner *runner) {
     const struct description *d = &runner->model->description;
     const struct rope *rope = &d->ropes[ROPE_GLOBAL];
-    log_info("%s, %.0f MB of %s weights, on %s, context %d, %s cache", d->family->model_type,
-             (double)runner->memory.weights * 1e-6, formats[model_head(runner->model)->format].name,
+    struct buf precision = {0};
+    model_print_precision(runner->model, &precision);
+    log_info("%s, %.0f MB of %s, on %s, context %d, %s cache", d->family->model_type,
+             (double)runner->memory.weights * 1e-6, buf_str(&precision),
              runner->backend->description, runner->limits.max_seq_len,
              formats[runner->kv_format].name);
+    buf_release(&precision);
     log_debug("RoPE: %s, theta %g, factor %g", rope_kind_names[rope->kind], rope->theta,
               rope->factor);
     if (rope->kind == ROPE_LONGROPE && runner->limits.max_seq_len > rope->original_context)

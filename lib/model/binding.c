@@ -101,7 +101,7 @@ static bool check_bond(struct bond *bond, const struct tensor_set *tensors, stru
     if (!bond->tensor)
         return error_fail(err, "tensor '%s' is missing; the weights do not match config.json",
                           bond->name);
-    for (bond->format = 0; bond->format < FORMAT_COUNT; bond->format++)
+    for (bond->format = 0; (int)bond->format < PLAIN_FORMATS; bond->format++)
         if (str_equal(formats[bond->format].dtype, bond->tensor->dtype))
             return check_shape(bond, err);
     return error_fail(err, "tensor '%s' has type %s; met runs F32, F16 and BF16 weights",

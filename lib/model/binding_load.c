@@ -19,7 +19,8 @@ static int outputs_per_piece(const struct bond *bond) {
 static void fill(struct backend *b, const struct bond *bond, int first, int count,
                  const void *data) {
     if (bond->matrix) {
-        b->ops->matrix_fill(b, bond->matrix, bond->first + first, count, bond->format, data);
+        b->ops->matrix_fill(b, bond->matrix, PLANE_CODES, bond->first + first, count, bond->format,
+                            data);
         return;
     }
     float values[256];

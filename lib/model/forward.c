@@ -5,6 +5,7 @@
 struct forward {
     const struct model *model;
     struct workspace w;
+    struct forward_watcher watcher;
     struct buffer logits;
     struct buffer frequencies[ROPE_SLOTS];
     float magnitudes[ROPE_SLOTS];
@@ -34,14 +35,13 @@ static void keep_outputs(struct forward *f, const struct step *step) {
     w->batch.count = step->output_count;
 }
 
-void forward_run(struct forward *f, const struct step *step) {
+static void run_layers(struct forward *f, const struct step *step) {
     const struct model *model = f->model;
     struct workspace *w = &f->w;
     const struct ops *ops = w->b->ops;
     w->batch = step->batch;
 
-    ops->embed(w->b, &w->x, &model->embedding.matrix, model->description.embedding_scale,
-               &w->batch);
+    ops->embed(w->b, &w->x, model_embedding(model), model->description.embedding_scale, &w->batch);
     for (int slot = 0; slot < ROPE_SLOTS; slot++)
         if (buffer_if_present(&f->frequencies[slot]))
             ops->angles(w->b, &w->angles[slot], &f->frequencies[slot], f->magnitudes[slot],
@@ -51,6 +51,8 @@ void forward_run(struct forward *f, const struct step *step) {
         const struct layer *layer = &model->layers[i];
         enter_block(w, &layer->mixer_norms.before);
         attention_remember(w, &layer->attention, i);
+        if (f->watcher.layer_cached)
+            f->watcher.layer_cached(f->watcher.context, w, i);
         if (i == model->description.layer_count - 1) {
             if (!step->output_count)
                 return;
@@ -65,7 +67,21 @@ void forward_run(struct forward *f, const struct step *step) {
     }
 
     enter_block(w, &model->final_norm);
-    ops->matmul(w->b, &f->logits, &w->y, model_head(model), NULL, w->batch.count);
+    apply_linear(w, &f->logits, &w->y, model_head(model));
+}
+
+void forward_run(struct forward *f, const struct step *step) {
+    run_layers(f, step);
+    if (f->watcher.step_ended)
+        f->watcher.step_ended(f->watcher.context, &f->w, step);
+}
+
+void forward_watch(struct forward *f, const struct forward_watcher *watcher) {
+    f->watcher = watcher ? *watcher : (struct forward_watcher){0};
+}
+
+struct workspace *forward_workspace(struct forward *f) {
+    return &f->w;
 }
 
 float *forward_logits(struct forward *f, int output) {

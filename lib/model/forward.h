@@ -29,6 +29,19 @@ void forward_run(struct forward *forward, const struct step *step);
 /* The logits [vocab] of the step's `output`th output, the caller's to change until the next run. */
 float *forward_logits(struct forward *forward, int output);
 
+/* Sees inside every step, to calibrate. It may read rows back, and may swap the workspace's cache
+ * between steps. */
+struct forward_watcher {
+    /* `w->qkv` holds the step's keys and values as the cache was given them. */
+    void (*layer_cached)(void *context, struct workspace *w, int layer);
+    void (*step_ended)(void *context, struct workspace *w, const struct step *step);
+    void *context;
+};
+
+/* The watcher is copied. NULL ends the watching. */
+void forward_watch(struct forward *forward, const struct forward_watcher *watcher);
+struct workspace *forward_workspace(struct forward *forward);
+
 /* What forward_new would reserve for the activations, and for one page of the cache. */
 uint64_t forward_activation_bytes(const struct description *d, int rows, int outputs);
 uint64_t forward_page_bytes(const struct description *d, enum format kv_format);

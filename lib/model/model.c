@@ -88,6 +88,10 @@ void model_free(struct model *model) {
     free(model);
 }
 
+void model_print_precision(const struct model *model, struct buf *out) {
+    buf_printf(out, "%s weights", formats[model_head(model)->matrix.format].name);
+}
+
 static void add_product(struct model_work *work, const struct matrix *matrix) {
     double weights = (double)matrix->outputs * matrix->inputs;
     work->weight_bytes += weights * (double)formats[matrix->format].size;
@@ -110,6 +114,6 @@ struct model_work model_work(const struct model *model, int position, bool outpu
         add_product(&work, &layer->ffn.gate_up.matrix);
         add_product(&work, &layer->ffn.down.matrix);
     }
-    add_product(&work, model_head(model));
+    add_product(&work, &model_head(model)->matrix);
     return work;
 }

@@ -21,6 +21,10 @@ struct model {
     struct buffer final_norm;
     struct layer *layers;
     struct binding binding;
+
+    /* What the checkpoint says of its KV cache; model_bind sets both. */
+    bool declares_fp8_cache;
+    float *kv_scales; /* [layers][keys, values][kv_heads], or NULL if it holds none */
 };
 
 /* Describes the model of a parsed config.json, with the RoPE overrides in `settings`. */
@@ -30,9 +34,16 @@ bool model_bind(struct model *model, const struct tensor_set *tensors, struct er
 /* The weights' memory belongs to the back end that they were loaded into. */
 void model_free(struct model *model);
 
-static inline const struct matrix *model_head(const struct model *model) {
-    return model->description.tied_head ? &model->embedding.matrix : &model->head.matrix;
+static inline const struct matrix *model_embedding(const struct model *model) {
+    return &model->embedding.matrix;
 }
+
+static inline const struct linear *model_head(const struct model *model) {
+    return model->description.tied_head ? &model->embedding : &model->head;
+}
+
+/* Appends the weights' formats and any rounding of activations, in a few words for the log. */
+void model_print_precision(const struct model *model, struct buf *out);
 
 /* The least that a forward pass must read and multiply. */
 struct model_work {

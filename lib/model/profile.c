@@ -70,10 +70,11 @@ static void add(struct backend *b, struct buffer *sum, const struct buffer *term
 }
 
 static void matmul(struct backend *b, struct buffer *out, const struct buffer *in,
-                   const struct matrix *matrix, const struct buffer *bias, int rows) {
+                   struct rounding rounding, const struct matrix *matrix, const struct buffer *bias,
+                   int rows) {
     double weights = (double)matrix->outputs * matrix->inputs;
-    TIME(matmul, out, in, matrix, bias, rows);
-    record(b, matrix->role, rows, weights * (double)formats[matrix->format].size, weights * rows);
+    TIME(matmul, out, in, rounding, matrix, bias, rows);
+    record(b, matrix->role, rows, (double)matrix_bytes(matrix), weights * rows);
 }
 
 static void gate(struct backend *b, struct buffer *out, const struct buffer *gate_up,
@@ -132,11 +133,22 @@ static struct kv_cache *cache_new(struct backend *b, const struct kv_shape *shap
     return PASS(cache_new, shape);
 }
 
+static void cache_scale(struct backend *b, struct kv_cache *cache, const float *scales) {
+    PASS(cache_scale, cache, scales);
+}
+
+static void cache_move(struct backend *b, struct kv_cache *to, struct kv_cache *from,
+                       int32_t page) {
+    PASS(cache_move, to, from, page);
+}
+
 /* What a forward pass uses. Loading and measuring go to the inner back end. */
 static const struct ops profile_ops = {
     .buffer_init = buffer_init,
     .cache_new = cache_new,
     .buffer_fill = buffer_fill,
+    .cache_scale = cache_scale,
+    .cache_move = cache_move,
     .embed = embed,
     .norm = norm,
     .add = add,

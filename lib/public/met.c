@@ -8,7 +8,8 @@
 #include "lib/base/version.h"
 
 enum {
-    GROUPS = GROUP_MODEL | GROUP_SAMPLING | GROUP_CHAT | GROUP_ENGINE | GROUP_PREFIX | GROUP_ROPE
+    GROUPS = GROUP_MODEL | GROUP_SAMPLING | GROUP_CHAT | GROUP_ENGINE | GROUP_PRECISION |
+             GROUP_PREFIX | GROUP_ROPE
 };
 
 /* How often a call that gets no tokens looks for met_cancel, which cannot wake it. */

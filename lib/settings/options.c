@@ -6,6 +6,7 @@
 #define POSITIVE .min = 0, .max = 1e15, .above_min = true
 #define CHECKPOINT "the checkpoint's"
 #define SAMPLING .toml_section = "sampling"
+#define SCHEMES "fp8|fp8-block|w8a8|nvfp4|nvfp4a16|w4a16"
 #define BEHAVIOR .toml_section = "behavior"
 
 /* clang-format off */
@@ -77,6 +78,8 @@ const struct option_spec option_table[OPTION_COUNT] = {
     [OPT_SHAPE] = {"shape", GROUP_BENCH, TYPE_PATH, "NAME",
         .help = "Time random weights of this shape: qwen3-0.6b, qwen3-8b, llama-3.1-8b, or the "
                 "path of a config.json."},
+    [OPT_SHAPE_SCHEME] = {"scheme", GROUP_BENCH, TYPE_CHOICE, SCHEMES, .derived = "the shape's",
+        .help = "Store the shape's weights as met-quantize would with this scheme."},
     [OPT_PROMPT_LENGTHS] = {"prompt-tokens", GROUP_BENCH, TYPE_INTS, "N,...", "512", .letter = 'p',
         .max = MOST_TOKENS, .help = "Prompt tokens per sequence. 0 skips prefill."},
     [OPT_NEW_LENGTHS] = {"new-tokens", GROUP_BENCH, TYPE_INTS, "N,...", "128", .letter = 'n',
@@ -120,6 +123,50 @@ const struct option_spec option_table[OPTION_COUNT] = {
                 "repeated."},
     [OPT_MAX_FAILED] = {"max-failed", GROUP_LOAD, TYPE_NUMBER, "PERCENT", "0", .max = 100,
         .help = "The share of requests that may fail without exit status 3."},
+
+    [OPT_REFERENCE] = {"reference", GROUP_QUALITY, TYPE_PATH, "MODEL",
+        .help = "Compare with this model, which runs as its checkpoint declares."},
+    [OPT_QUALITY_TOKENS] = {"tokens", GROUP_QUALITY, TYPE_INT, "N", .min = 2, .max = 1 << 30,
+        .derived = "all", .help = "Score this many tokens of the data."},
+
+    [OPT_SCHEME] = {"scheme", GROUP_QUANTIZE, TYPE_CHOICE, SCHEMES,
+        .help = "The format of the projections, and of their inputs."},
+    [OPT_METHOD] = {"method", GROUP_QUANTIZE, TYPE_CHOICE, "rtn|search|gptq",
+        .derived = "gptq with data, else search",
+        .help = "Round plainly, pick each scale by least error, or also feed errors forward."},
+    [OPT_GROUP_SIZE] = {"group-size", GROUP_QUANTIZE, TYPE_INT, "N", .min = 32, .max = 128,
+        .derived = "the largest that divides every width",
+        .help = "Weights per scale in w4a16: 32, 64 or 128."},
+    [OPT_POSITIVE_SCALES] = {"positive-scales", GROUP_QUANTIZE, TYPE_SWITCH,
+        .help = "Write no negative w4a16 scales. Some kernels need that; it costs quality."},
+    [OPT_IGNORE] = {"ignore", GROUP_QUANTIZE, TYPE_TEXTS, "PATTERN",
+        .help = "Leave this module, or those that match re:REGEX, as they are. May be repeated."},
+    [OPT_REPORT] = {"report", GROUP_QUANTIZE, TYPE_PATH, "FILE",
+        .help = "Write each layer's error, and each fallback, as JSON."},
+    [OPT_QUANTIZE_TOKENS] = {"tokens", GROUP_QUANTIZE, TYPE_INT, "N", "16384", .min = 2,
+        .max = 1 << 24, .help = "Calibrate on at most this many tokens of the data."},
+    [OPT_WORK_DIR] = {"work-dir", GROUP_QUANTIZE, TYPE_PATH, "DIR", .derived = "beside OUT",
+        .help = "Keep finished layers here, so that a run with data resumes where it stopped."},
+    [OPT_QUANTIZE_THREADS] = {"threads", GROUP_QUANTIZE, TYPE_INT, "N", .min = 1, .max = 1024,
+        .derived = "the cores that affinity and cgroup quota allow",
+        .help = "Threads for computing. Any number gives the same bytes."},
+
+    [OPT_CALIBRATE_TOKENS] = {"tokens", GROUP_CALIBRATE, TYPE_INT, "N", "4096", .min = 2,
+        .max = 1 << 24, .help = "Calibrate on at most this many tokens."},
+    [OPT_HEADROOM] = {"headroom", GROUP_CALIBRATE, TYPE_NUMBER, "F", "2", .min = 1, .max = 1000,
+        .help = "Leave room for values this many times the largest that was seen."},
+
+    [OPT_DATA] = {"data", GROUP_DATA, TYPE_PATH, "DATA",
+        .help = "Plain text, or JSON lines with text, prompt or messages. The file - is stdin."},
+    [OPT_WINDOW] = {"window", GROUP_DATA, TYPE_INT, "N", .min = 2, .max = MOST_TOKENS,
+        .derived = "512, or the context if that is shorter",
+        .help = "Cut the data into sequences of at most this many tokens."},
+
+    [OPT_MODEL_OUTPUT] = {"output", GROUP_WRITE, TYPE_PATH, "OUT", .letter = 'o',
+        .help = "Write the model to a directory, an archive by its extension, or - for a tar on "
+                "stdout."},
+    [OPT_REPLACE_MODEL] = {"force", GROUP_WRITE, TYPE_SWITCH,
+        .help = "Replace an existing OUT, unless it is an input or holds something else."},
 
     [OPT_RESULTS_JSON] = {"json", GROUP_RESULTS, TYPE_SWITCH,
         .help = "Print the settings and results as JSON."},
@@ -202,10 +249,34 @@ const struct option_spec option_table[OPTION_COUNT] = {
     [OPT_KV_CACHE_MB] = {"kv-cache-mb", GROUP_ENGINE, TYPE_INT, "N", .min = 1, .max = 1 << 24,
         .derived = "from free memory",
         .help = "The size of the KV cache in MiB. Its pages are touched only when used."},
-    [OPT_KV_CACHE_DTYPE] = {"kv-cache-dtype", GROUP_ENGINE, TYPE_CHOICE, "auto|f32|f16|bf16",
-        "auto", BEHAVIOR, .help = "The format of the KV cache. auto is f16, which saturates."},
     [OPT_PROFILE] = {"profile", GROUP_ENGINE, TYPE_SWITCH,
         .help = "Print time, GB/s and FLOP/s per operation on stderr."},
+
+    [OPT_ACTIVATION_QUANTIZATION] = {"activation-quantization", GROUP_PRECISION, TYPE_TEXT, "SPEC",
+        "declared", BEHAVIOR,
+        .help = "Round the inputs of products: bf16, fp8, nvfp4, int8, declared or adaptive. Also "
+                "by rows in the step, 1=bf16;2-=int8, and by family, int8,lm_head:bf16. adaptive "
+                "and mixed ladders give up the same-answer promise."},
+    [OPT_DENSE_QUANTIZATION] = {"dense-quantization", GROUP_PRECISION, TYPE_CHOICE,
+        "declared|fp8|int8|w4a16", "declared", BEHAVIOR,
+        .help = "Quantize 16-bit projections at load. fp8 and int8 round their inputs too; w4a16 "
+                "is NVFP4."},
+    [OPT_LM_HEAD_DTYPE] = {"lm-head-dtype", GROUP_PRECISION, TYPE_CHOICE,
+        "declared|bf16|fp8|int8|nvfp4", "declared", BEHAVIOR,
+        .help = "The same for the output head. int8 errs far less than fp8."},
+    [OPT_KV_CACHE_DTYPE] = {"kv-cache-dtype", GROUP_PRECISION, TYPE_CHOICE, "auto|f32|f16|bf16|fp8",
+        "auto", BEHAVIOR,
+        .help = "The format of the KV cache. auto is fp8 if the checkpoint declares it or scales "
+                "are asked for, else f16. Both saturate."},
+    [OPT_KV_SCALES] = {"kv-scales", GROUP_PRECISION, TYPE_PATH, "FILE", .derived = CHECKPOINT,
+        .help = "Take the FP8 cache's scales from this output of met-calibrate."},
+    [OPT_KV_CALIBRATION_TOKENS] = {"fp8-kv-calibration-tokens", GROUP_PRECISION, TYPE_INT, "N", "0",
+        BEHAVIOR, .max = 0x7FFFFFFF,
+        .help = "Learn the FP8 cache's scales from the first N tokens, at most 4096. This gives up "
+                "the same-answer promise."},
+    [OPT_KV_HEADROOM] = {"fp8-kv-headroom", GROUP_PRECISION, TYPE_NUMBER, "F", "2", BEHAVIOR,
+        .min = 1, .max = 1000,
+        .help = "Learnt scales leave room for values F times the largest that was seen."},
 
     [OPT_NO_PREFIX_CACHING] = {"no-prefix-caching", GROUP_PREFIX, TYPE_SWITCH,
         .help = "Share no cached prompt between requests. Answers are the same either way."},
@@ -259,6 +330,18 @@ const char *option_group_title(enum option_group group) {
         return "Workload of speed";
     case GROUP_LOAD:
         return "Workload of serve";
+    case GROUP_QUALITY:
+        return "Workload of quality";
+    case GROUP_QUANTIZE:
+        return "Quantizing";
+    case GROUP_CALIBRATE:
+        return "Calibrating";
+    case GROUP_DATA:
+        return "Data";
+    case GROUP_WRITE:
+        return "Output";
+    case GROUP_PRECISION:
+        return "Precision";
     case GROUP_RESULTS:
         return "Results and gates";
     case GROUP_CLIENT:

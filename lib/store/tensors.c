@@ -173,8 +173,8 @@ const struct tensor *tensors_find(const struct tensor_set *set, const char *name
     return index == MAP_ABSENT ? NULL : &set->list.items[index];
 }
 
-static bool read_part(const struct tensor_set *set, const struct tensor *tensor, uint64_t offset,
-                      char *bytes, size_t length, struct error *err) {
+bool tensors_read(const struct tensor_set *set, const struct tensor *tensor, uint64_t offset,
+                  void *bytes, size_t length, struct error *err) {
     const struct shard *shard = &set->shards[tensor->shard];
     offset += shard->extent.offset + tensor->offset;
     return file_read_at(shard->extent.fd, bytes, length, offset) ||
@@ -187,8 +187,8 @@ bool tensors_compare(const struct tensor_set *set, const struct tensor *a, const
     *equal = a->bytes == b->bytes && str_equal(a->dtype, b->dtype);
     for (uint64_t at = 0; *equal && at < a->bytes; at += sizeof parts[0]) {
         size_t length = MIN(a->bytes - at, sizeof parts[0]);
-        if (!read_part(set, a, at, parts[0], length, err) ||
-            !read_part(set, b, at, parts[1], length, err))
+        if (!tensors_read(set, a, at, parts[0], length, err) ||
+            !tensors_read(set, b, at, parts[1], length, err))
             return false;
         *equal = !memcmp(parts[0], parts[1], length);
     }

@@ -35,6 +35,10 @@ const struct tensor *tensors_all(const struct tensor_set *set);
 /* An element of that array, or NULL. */
 const struct tensor *tensors_find(const struct tensor_set *set, const char *name);
 
+/* Reads `length` bytes that lie within the tensor, from its byte `offset`. Any thread may. */
+bool tensors_read(const struct tensor_set *set, const struct tensor *tensor, uint64_t offset,
+                  void *bytes, size_t length, struct error *err);
+
 /* Whether two tensors have the same type and bytes. It reads until they differ. */
 bool tensors_compare(const struct tensor_set *set, const struct tensor *a, const struct tensor *b,
                      bool *equal, struct error *err);

@@ -48,18 +48,18 @@ struct matmul_case {
 };
 
 static struct buffer run_matmul(const struct matmul_case *c, struct division d, uint64_t seed) {
-    struct matrix matrix = {"test", c->format, c->outputs, c->inputs, NULL};
+    struct matrix matrix = {"test", c->format, c->outputs, .inputs = c->inputs};
     d.b->ops->matrix_init(d.b, &matrix);
     for (int first = 0, count; first < c->outputs; first += count) {
         count = random_int(&seed, 1, c->outputs - first);
-        d.b->ops->matrix_fill(d.b, &matrix, first, count, c->format,
+        d.b->ops->matrix_fill(d.b, &matrix, PLANE_CODES, first, count, c->format,
                               (char *)c->weights + formats[c->format].size * first * c->inputs);
     }
     struct buffer out = random_buffer(d.b, c->rows, c->outputs, seed);
     for (int row = 0, rows; row < c->rows; row += rows) {
         rows = min_int(d.most_rows, c->rows - row);
         struct buffer to = rows_from(out, row), from = rows_from(c->in, row);
-        d.b->ops->matmul(d.b, &to, &from, &matrix, &c->bias, rows);
+        d.b->ops->matmul(d.b, &to, &from, (struct rounding){0}, &matrix, &c->bias, rows);
     }
     return out;
 }
@@ -78,7 +78,7 @@ static bool matmul_is_right(const struct matmul_case *c, const struct buffer *ou
 }
 
 static bool check_matmul(struct backend *one, struct backend *many, int round, uint64_t seed) {
-    struct matmul_case c = {.format = round % FORMAT_COUNT, .outputs = random_int(&seed, 1, 200)};
+    struct matmul_case c = {.format = round % PLAIN_FORMATS, .outputs = random_int(&seed, 1, 200)};
     c.rows = round % 4 ? random_int(&seed, 1, 20) : random_int(&seed, 280, 620);
     c.inputs = round % 4 == 1 ? random_int(&seed, 1000, 2500) : random_int(&seed, 1, 70);
     c.weights = must(calloc((size_t)c.outputs * c.inputs, sizeof(float)));
@@ -153,7 +153,7 @@ static bool head_is_right(const struct attention_case *c, const struct buffer *o
 
 static bool check_attention(struct backend *one, struct backend *many, int round, uint64_t seed) {
     static struct attention_case c;
-    c.shape = (struct kv_shape){round % FORMAT_COUNT, .layers = 2, .pages = 2 * MOST_PAGES,
+    c.shape = (struct kv_shape){round % PLAIN_FORMATS, .layers = 2, .pages = 2 * MOST_PAGES,
                                 .max_rows = 2 * MOST_ROWS};
     c.shape.kv_heads = random_int(&seed, 1, 2);
     c.shape.heads = c.shape.kv_heads * random_int(&seed, 1, round % 4 ? 3 : 8);

@@ -28,7 +28,7 @@ static void product_case(const struct cpu_tier *tier, struct arena *a, uint64_t 
         .in_stride = random_int(&seed, 120, 130),
         .rows = random_int(&seed, 1, 20),
         .panels = random_int(&seed, 1, 11),
-        .format = random_int(&seed, 0, FORMAT_COUNT - 1),
+        .format = random_int(&seed, 0, PLAIN_FORMATS - 1),
         .strips = strips,
         .strip_count = random_int(&seed, 1, 3),
         .resume = random_int(&seed, 0, 1),
@@ -72,7 +72,7 @@ static void narrow_case(const struct cpu_tier *tier, struct arena *a, uint64_t s
         uint32_t bits = float_to_bits(ldexpf(a->in[i], random_int(&seed, -28, 18)));
         a->in[i] = float_from_bits(i % 2 ? bits : bits & 0xFFFFF000);
     }
-    tier->narrow(a->weights + 6, a->in, count, random_int(&seed, 0, FORMAT_COUNT - 1));
+    tier->narrow(a->weights + 6, a->in, count, random_int(&seed, 0, PLAIN_FORMATS - 1));
 }
 
 static void soften_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
