@@ -53,7 +53,8 @@ enum line_step line_reader_next(struct line_reader *r, struct line *line, int mi
     for (;;) {
         const char *text = buf_str(&r->held);
         const char *newline = memchr(text + r->scanned, '\n', r->held.length - r->scanned);
-        if (newline || (r->at_end && (r->start < r->held.length || r->dropped))) {
+        bool last = r->at_end ? r->start < r->held.length || r->dropped : r->gives_up && r->dropped;
+        if (newline || last) {
             take_line(r, line, newline ? (size_t)(newline - text) : r->held.length);
             return LINE_READ;
         }

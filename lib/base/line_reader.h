@@ -5,11 +5,12 @@
 
 #include "lib/base/buf.h"
 
-/* Set the first three fields, and zero the rest. */
+/* Set the first group of fields, and zero the rest. `held` may start with bytes already read. */
 struct line_reader {
     int fd;
     const char *name; /* for messages */
     size_t limit;     /* bytes in a line */
+    bool gives_up;    /* on a line that is too long, without looking for its end; read no further */
 
     size_t number;   /* of the latest line, from 1 */
     uint64_t offset; /* the bytes that the lines so far took, from where reading began */

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "lib/base/stats.h"
 #include "lib/base/util.h"
-#include "lib/bench/stats.h"
 
 const char *const latency_names[LATENCY_COUNT] = {"ttft", "tpot", "e2el"};
 

@@ -4,8 +4,8 @@
 
 #include "lib/base/host.h"
 #include "lib/base/progress.h"
+#include "lib/base/stats.h"
 #include "lib/base/util.h"
-#include "lib/bench/stats.h"
 #include "lib/model/profile.h"
 
 enum { MOST_REPEATS = 1000 };

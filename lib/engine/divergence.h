@@ -5,7 +5,7 @@
 #include "lib/text/corpus.h"
 
 /* Over the `tokens` that were predicted: all but each window's first. Divergences are
- * KL(reference || model) in nats. With no reference, the last four are 0. */
+ * KL(reference || model) in nats. With no reference, the last four are NaN. */
 struct divergence {
     size_t tokens;
     double perplexity;
@@ -13,7 +13,20 @@ struct divergence {
     double top1_agreement; /* from 0 to 1 */
 };
 
-/* Both runners are started, and each window fits their contexts. `reference` may be NULL. It holds
- * one step's logits at a time, and shows progress. */
-bool divergence_measure(struct runner *model, struct runner *reference, const struct corpus *corpus,
+/* Two forward passes, which may share weights and a back end. Each window runs as sequence 0 on the
+ * first pages of their caches, and must fit there. */
+struct comparison {
+    struct forward *model, *reference; /* `reference` may be NULL */
+    int vocab;
+    int rows; /* both take steps of this many rows, all of them outputs */
+    int threads;
+    void (*tick)(void); /* called between steps, or NULL */
+};
+
+/* A started runner as the model, with no reference yet. */
+struct comparison divergence_comparison(const struct runner *runner);
+
+/* It holds one step's logits at a time, and shows progress. The result is the same bits for any
+ * `rows` and `threads`. Logits that are not finite are an error. */
+bool divergence_measure(const struct comparison *comparison, const struct corpus *corpus,
                         struct divergence *result, struct error *err);

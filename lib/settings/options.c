@@ -126,7 +126,7 @@ const struct option_spec option_table[OPTION_COUNT] = {
 
     [OPT_REFERENCE] = {"reference", GROUP_QUALITY, TYPE_PATH, "MODEL",
         .help = "Compare with this model, which runs as its checkpoint declares."},
-    [OPT_QUALITY_TOKENS] = {"tokens", GROUP_QUALITY, TYPE_INT, "N", .min = 2, .max = 1 << 30,
+    [OPT_QUALITY_TOKENS] = {"tokens", GROUP_QUALITY, TYPE_INT, "N", .min = 2, .max = 1 << 24,
         .derived = "all", .help = "Score this many tokens of the data."},
 
     [OPT_SCHEME] = {"scheme", GROUP_QUANTIZE, TYPE_CHOICE, SCHEMES,

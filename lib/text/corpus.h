@@ -1,9 +1,12 @@
-/* DATA, as windows of tokens: plain text, or JSON lines with `text`, `prompt` or `messages`. */
+/* DATA, as windows of tokens: plain text, or JSON lines with `messages`, `text` or `prompt`. */
 #pragma once
 
+#include "lib/settings/settings.h"
 #include "lib/store/source.h"
 
-/* One sequence, of at least two tokens. */
+enum { CORPUS_MOST_TOKENS = 1 << 24 };
+
+/* One sequence, of at least two tokens. It starts with BOS if the tokenizer adds one. */
 struct corpus_window {
     const int32_t *tokens;
     int count;
@@ -17,9 +20,21 @@ struct corpus {
     size_t token_count;
 };
 
-/* Reads `path` ("-" is stdin) with the tokenizer and chat template of `model`. Documents are cut
- * into windows of at most `window` tokens, and reading stops at `most_tokens`. No data is an error.
- */
-bool corpus_read(struct corpus *corpus, const char *path, struct source *model, int window,
-                 size_t most_tokens, struct error *err);
+struct corpus_limits {
+    int vocab;     /* the model's; a larger id is refused */
+    int window;    /* the longest sequence */
+    size_t tokens; /* reading stops here. 0: all, and more than CORPUS_MOST_TOKENS is an error */
+};
+
+/* Reads `path` ("-" is stdin) with the tokenizer and chat template of `model`. Plain text is one
+ * document, and so is each JSON line; no window spans two. No data is an error. */
+bool corpus_read(struct corpus *corpus, const char *path, struct source *model,
+                 struct corpus_limits limits, struct error *err);
 void corpus_release(struct corpus *corpus);
+
+/* Refuses --data and a model that are both on stdin. Call it before the model is opened. */
+bool corpus_check_options(const struct settings *settings, struct error *err);
+/* corpus_read for --data, which must be given, and --window, whose default it records. Here
+ * `limits.window` is the model's context. */
+bool corpus_read_options(struct corpus *corpus, struct settings *settings, struct source *model,
+                         struct corpus_limits limits, struct error *err);

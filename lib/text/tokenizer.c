@@ -61,6 +61,10 @@ bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id) {
     return vocab_flags(&tokenizer->model.vocab, id) & TOKEN_SPECIAL;
 }
 
+const struct token_list *tokenizer_prefix(const struct tokenizer *tokenizer) {
+    return &tokenizer->postprocessor.before;
+}
+
 void tokenizer_reserve_markers(struct tokenizer *tokenizer, const char *template_source) {
     added_reserve_markers(&tokenizer->model.vocab, template_source);
 }

@@ -38,6 +38,8 @@ int tokenizer_size(const struct tokenizer *tokenizer);
 int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *token);
 /* Whether tokenizer.json flags the token as special; false for an id that it lacks. */
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
+/* The ids, such as BOS, that the post-processor puts before a text. */
+const struct token_list *tokenizer_prefix(const struct tokenizer *tokenizer);
 
 /* Special tokens are control tokens. This makes control tokens also of the other added tokens
  * that a chat template uses as markers, such as </think>. Call it before sharing the tokenizer. */

@@ -1,4 +1,4 @@
-#include "lib/bench/stats.h"
+#include "lib/base/stats.h"
 
 #include <math.h>
 
