@@ -65,7 +65,7 @@ static bool open_weights(struct runner *runner, struct source *source, struct se
     runner->load.fast = !settings_on(settings, OPT_NO_FAST_LOAD);
     runner->load.prefetch = settings_on(settings, OPT_PREFETCH_SHARDS);
     runner->tensors = tensors_open(source, err);
-    return runner->tensors;
+    return runner->tensors && model_read_source(runner->model, source, err);
 }
 
 bool runner_plan(struct runner *runner, const cJSON *config, struct source *source,

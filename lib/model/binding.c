@@ -7,27 +7,32 @@
 
 #include "lib/base/util.h"
 
-static void binding_name(const struct binding *binding, int layer, enum module module,
-                         const char *suffix, char name[128]) {
-    const char *prefix = module == MODULE_HEAD ? binding->layout.head : binding->layout.trunk;
+static void module_path(const struct binding *binding, struct layout layout, int layer,
+                        enum module module, char path[112]) {
+    const char *prefix = module == MODULE_HEAD ? layout.head : layout.trunk;
     const char *own = family_module_name(binding->description->family, module);
-    if (layer == NO_LAYER)
-        snprintf(name, 128, "%s%s.%s", prefix, own, suffix);
+    if (layer < 0)
+        snprintf(path, 112, "%s%s", prefix, own);
     else
-        snprintf(name, 128, "%slayers.%d.%s.%s", prefix, layer, own, suffix);
+        snprintf(path, 112, "%slayers.%d.%s", prefix, layer, own);
+}
+
+static void name_bond(const struct binding *binding, struct bond *bond, const char *suffix) {
+    module_path(binding, binding->layout, bond->layer, bond->module, bond->path);
+    snprintf(bond->name, sizeof bond->name, "%s.%s", bond->path, suffix);
 }
 
 const struct tensor *binding_find(const struct binding *binding, const struct tensor_set *tensors,
                                   enum module module) {
-    char name[128];
-    binding_name(binding, NO_LAYER, module, "weight", name);
-    return tensors ? tensors_find(tensors, name) : NULL;
+    struct bond bond = {.layer = HEAD_LAYER, .module = module};
+    name_bond(binding, &bond, "weight");
+    return tensors ? tensors_find(tensors, bond.name) : NULL;
 }
 
 void binding_init(struct binding *binding, const struct description *description,
-                  const struct tensor_set *tensors) {
+                  const struct precision *precision, const struct tensor_set *tensors) {
     const struct layout *layouts = description->family->layouts;
-    *binding = (struct binding){.description = description, .layout = {"model.", ""}};
+    *binding = (struct binding){description, precision, .layout = {"model.", ""}};
     for (size_t i = 0; i < COUNT_OF(description->family->layouts) && layouts[i].trunk; i++) {
         binding->layout = layouts[i];
         if (binding_find(binding, tensors, MODULE_EMBEDDING))
@@ -35,45 +40,53 @@ void binding_init(struct binding *binding, const struct description *description
     }
 }
 
-static void add_bond(struct binding *binding, int layer, enum module module, const char *suffix,
-                     struct bond bond) {
+static void add_bond(struct binding *binding, struct bond bond, const char *suffix) {
     if (!array_reserve(binding->bonds, binding->capacity, binding->count + 1)) {
         binding->out_of_memory = true;
         return;
     }
-    binding_name(binding, layer, module, suffix, bond.name);
+    name_bond(binding, &bond, suffix);
     binding->bonds[binding->count++] = bond;
 }
 
-static void bind_part(struct binding *binding, struct linear *linear, int layer, enum module module,
-                      int first, int count) {
-    add_bond(binding, layer, module, "weight",
-             (struct bond){.matrix = &linear->matrix, .first = first, .count = count});
-    if (linear->bias.width)
-        add_bond(binding, layer, module, "bias",
-                 (struct bond){.vector = &linear->bias, .first = first, .count = count});
+static void bind_part(struct binding *binding, struct linear *linear,
+                      const struct linear_spec *spec, struct bond part) {
+    struct bond weights = part;
+    weights.linear = linear;
+    weights.role = spec->role;
+    weights.block = spec->block;
+    weights.inputs = spec->inputs;
+    add_bond(binding, weights, "weight");
+    part.vector = &linear->bias;
+    if (spec->bias)
+        add_bond(binding, part, "bias");
 }
 
 void bind_linear(struct binding *binding, struct linear *linear, int layer,
                  const struct linear_spec *spec) {
     int outputs = spec->parts[0].outputs + spec->parts[1].outputs + spec->parts[2].outputs;
-    linear->matrix =
-        (struct matrix){.role = spec->role, .outputs = outputs, .inputs = spec->inputs};
-    linear->bias = (struct buffer){.rows = 1, .width = spec->bias ? outputs : 0};
-    if (spec->parts[1].outputs && family_module_name(binding->description->family, spec->fused)) {
-        bind_part(binding, linear, layer, spec->fused, 0, outputs);
-        return;
+    *linear = (struct linear){.ladder = &binding->precision->ladders.of[spec->block],
+                              .bias = {.rows = 1, .width = spec->bias ? outputs : 0}};
+    bool fused =
+        spec->parts[1].outputs && family_module_name(binding->description->family, spec->fused);
+    struct bond part = {.layer = layer};
+    for (int i = 0; part.first < outputs; part.first += part.count, i++) {
+        part.module = fused ? spec->fused : spec->parts[i].module;
+        part.count = fused ? outputs : spec->parts[i].outputs;
+        bind_part(binding, linear, spec, part);
     }
-    for (int i = 0, first = 0; first < outputs; first += spec->parts[i++].outputs)
-        bind_part(binding, linear, layer, spec->parts[i].module, first, spec->parts[i].outputs);
 }
 
 void bind_norm(struct binding *binding, struct buffer *weight, int layer, enum module module,
                int width) {
     *weight = (struct buffer){.rows = 1, .width = width};
-    add_bond(binding, layer, module, "weight",
-             (struct bond){
-                 .vector = weight, .count = width, .offset = binding->description->norm_offset});
+    add_bond(binding,
+             (struct bond){.layer = layer,
+                           .module = module,
+                           .count = width,
+                           .vector = weight,
+                           .offset = binding->description->norm_offset},
+             "weight");
 }
 
 static void print_shape(struct buf *out, const int64_t *shape, int rank) {
@@ -82,8 +95,8 @@ static void print_shape(struct buf *out, const int64_t *shape, int rank) {
 }
 
 static bool check_shape(const struct bond *bond, struct error *err) {
-    const int64_t wanted[2] = {bond->count, bond->matrix ? bond->matrix->inputs : 0};
-    const int rank = bond->matrix ? 2 : 1;
+    const int64_t wanted[2] = {bond->count, bond->inputs};
+    const int rank = bond->linear ? 2 : 1;
     if (bond->tensor->rank == rank && !memcmp(bond->tensor->shape, wanted, rank * sizeof *wanted))
         return true;
     struct buf found = {0}, expected = {0};
@@ -111,9 +124,9 @@ static bool check_bond(struct bond *bond, const struct tensor_set *tensors, stru
 /* A tied head is a copy of the embedding, and old checkpoints saved their rotary frequencies. */
 static bool is_known_unused(const struct binding *binding, const char *name) {
     const struct family *family = binding->description->family;
-    char head[128];
-    binding_name(binding, NO_LAYER, MODULE_HEAD, "weight", head);
-    if (str_equal(name, head) || str_ends_with(name, ".rotary_emb.inv_freq"))
+    struct bond head = {.layer = HEAD_LAYER, .module = MODULE_HEAD};
+    name_bond(binding, &head, "weight");
+    if (str_equal(name, head.name) || str_ends_with(name, ".rotary_emb.inv_freq"))
         return true;
     for (size_t i = 0; i < COUNT_OF(family->unused) && family->unused[i]; i++)
         if (str_starts_with(name, family->unused[i]))
@@ -146,10 +159,16 @@ bool binding_check(struct binding *binding, const struct tensor_set *tensors, st
         bond->format = FORMAT_BF16;
         if (tensors && !check_bond(bond, tensors, err))
             return false;
+        if (!bond->linear)
+            continue;
+        struct product *product = bond->linear->products;
+        struct matrix *matrix = bond->matrix = &product->matrix;
         /* Parts of different formats meet in FP32, which holds them all exactly. */
-        if (bond->matrix)
-            bond->matrix->format =
-                !bond->first || bond->format == bond->matrix->format ? bond->format : FORMAT_F32;
+        bool same = !bond->first || bond->format == matrix->format;
+        *matrix = (struct matrix){bond->role, same ? bond->format : FORMAT_F32,
+                                  bond->first + bond->count, .inputs = bond->inputs};
+        bond->linear->count = 1;
+        product_derive_roundings(product);
     }
     return !tensors || check_leftovers(binding, tensors, err);
 }

@@ -5,55 +5,61 @@
 #pragma once
 
 #include "lib/model/family.h"
+#include "lib/model/precision.h"
 #include "lib/store/loader.h"
 
-/* out = in * matrix^T + bias. `bias.width` is 0 where there is none. */
-struct linear {
-    struct matrix matrix;
-    struct buffer bias;
-};
+/* What lies outside the numbered layers. The head's layer holds the final norm too. */
+enum { EMBEDDING_LAYER = -1, HEAD_LAYER = -2, ALL_LAYERS = -3 };
 
-static inline const struct buffer *buffer_if_present(const struct buffer *buffer) {
-    return buffer->width ? buffer : NULL;
-}
-
-/* One tensor, and the outputs of a matrix or the values of a vector that it fills. */
+/* A module's weights or bias, and the outputs of a linear layer or the values of a vector that they
+ * fill. */
 struct bond {
-    char name[128];
-    struct matrix *matrix;
-    struct buffer *vector;
+    char path[112]; /* the module's: "model.layers.0.mlp.up_proj" */
+    char name[128]; /* the tensor's, in a plain checkpoint */
+    int layer;
+    enum module module;
     int first, count;
-    float offset;                /* added to a vector's values */
-    const struct tensor *tensor; /* these two are set by binding_check */
-    enum format format;
+
+    struct buffer *vector;
+    float offset; /* added to a vector's values */
+
+    struct linear *linear; /* NULL for a vector, which has no use for the next three either */
+    const char *role;
+    enum block_kind block;
+    int inputs;
+
+    /* The rest is set by binding_check. */
+    struct matrix *matrix; /* the one of `linear` that holds these outputs */
+    const struct tensor *tensor;
+    enum format format; /* the tensor's */
 };
 
 /* A failed allocation is reported by binding_check. A zeroed binding is safe to release. */
 struct binding {
     const struct description *description;
+    const struct precision *precision;
     struct layout layout;
     struct bond *bonds;
     size_t count, capacity;
     bool out_of_memory;
 };
 
-enum { NO_LAYER = -1 };
-
 /* What a linear layer is made of: up to three modules, whose outputs lie side by side. */
 struct linear_spec {
     const char *role;
+    enum block_kind block;
     int inputs;
     bool bias;
     struct {
         enum module module;
         int outputs;
-    } parts[3];
+    } parts[LINEAR_PARTS];
     enum module fused; /* with several parts: the module that holds all, if the family has it */
 };
 
 /* Starts an empty list, in whichever of the family's layouts `tensors` use. They may be NULL. */
 void binding_init(struct binding *binding, const struct description *description,
-                  const struct tensor_set *tensors);
+                  const struct precision *precision, const struct tensor_set *tensors);
 /* The weight of a module outside the layers, or NULL. */
 const struct tensor *binding_find(const struct binding *binding, const struct tensor_set *tensors,
                                   enum module module);
@@ -71,4 +77,9 @@ uint64_t binding_bytes(const struct binding *binding);
 /* Allocates the weights and fills them, from the same `tensors` that were checked. */
 bool binding_load(struct binding *binding, const struct tensor_set *tensors,
                   struct backend *backend, const struct load_options *options, struct error *err);
+/* The same for one layer. Its weights may be loaded again later, into another back end. A tied head
+ * that keeps its format is part of EMBEDDING_LAYER. */
+bool binding_load_layer(struct binding *binding, int layer, const struct tensor_set *tensors,
+                        struct backend *backend, const struct load_options *options,
+                        struct error *err);
 void binding_release(struct binding *binding);

@@ -89,12 +89,29 @@ static bool load_random(struct binding *binding, struct backend *b, struct error
     return true;
 }
 
-bool binding_load(struct binding *binding, const struct tensor_set *tensors,
-                  struct backend *backend, const struct load_options *options, struct error *err) {
+static bool load_all(struct binding *binding, const struct tensor_set *tensors,
+                     struct backend *backend, const struct load_options *options,
+                     struct error *err) {
     for (const struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++)
         if (!bond->first && !(bond->matrix ? backend->ops->matrix_init(backend, bond->matrix)
                                            : backend->ops->buffer_init(backend, bond->vector)))
             return error_memory(err);
     return tensors ? load_tensors(binding, tensors, backend, options, err)
                    : load_random(binding, backend, err);
+}
+
+bool binding_load_layer(struct binding *binding, int layer, const struct tensor_set *tensors,
+                        struct backend *backend, const struct load_options *options,
+                        struct error *err) {
+    struct binding part = *binding;
+    while (part.count && layer != ALL_LAYERS && part.bonds->layer != layer)
+        part.bonds++, part.count--;
+    while (part.count && layer != ALL_LAYERS && part.bonds[part.count - 1].layer != layer)
+        part.count--;
+    return load_all(&part, tensors, backend, options, err);
+}
+
+bool binding_load(struct binding *binding, const struct tensor_set *tensors,
+                  struct backend *backend, const struct load_options *options, struct error *err) {
+    return binding_load_layer(binding, ALL_LAYERS, tensors, backend, options, err);
 }

@@ -17,29 +17,33 @@ struct layer {
 
 struct model {
     struct description description;
-    struct linear embedding, head; /* `head` is empty when it is tied */
+    struct precision precision;
+    struct linear embedding, head; /* `head` is empty when the embedding serves as it */
     struct buffer final_norm;
     struct layer *layers;
     struct binding binding;
+    bool quantized; /* the checkpoint declares quantized weights */
 
     /* What the checkpoint says of its KV cache; model_bind sets both. */
     bool declares_fp8_cache;
     float *kv_scales; /* [layers][keys, values][kv_heads], or NULL if it holds none */
 };
 
-/* Describes the model of a parsed config.json, with the RoPE overrides in `settings`. */
+/* Describes the model of a parsed config.json, with the RoPE and precision of `settings`. */
 struct model *model_new(const cJSON *config, struct settings *settings, struct error *err);
+/* Reads what the checkpoint says of its quantization outside config.json, before model_bind. */
+bool model_read_source(struct model *model, struct source *source, struct error *err);
 /* Checks `tensors`, or with NULL plans random weights. `binding` is then ready to be loaded. */
 bool model_bind(struct model *model, const struct tensor_set *tensors, struct error *err);
 /* The weights' memory belongs to the back end that they were loaded into. */
 void model_free(struct model *model);
 
 static inline const struct matrix *model_embedding(const struct model *model) {
-    return &model->embedding.matrix;
+    return &model->embedding.products[0].matrix;
 }
 
 static inline const struct linear *model_head(const struct model *model) {
-    return model->description.tied_head ? &model->embedding : &model->head;
+    return model->head.count ? &model->head : &model->embedding;
 }
 
 /* Appends the weights' formats and any rounding of activations, in a few words for the log. */

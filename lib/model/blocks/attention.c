@@ -5,12 +5,12 @@ void attention_bind(struct binding *binding, struct attention_weights *weights, 
     const struct attention_spec *spec = &d->layers[layer].attention;
     int q = d->heads * d->head_dim, kv = d->kv_heads * d->head_dim;
     bind_linear(binding, &weights->qkv, layer,
-                &(struct linear_spec){"qkv", d->hidden, spec->qkv_bias,
+                &(struct linear_spec){"qkv", BLOCK_ATTENTION, d->hidden, spec->qkv_bias,
                                       .parts = {{MODULE_Q, q}, {MODULE_K, kv}, {MODULE_V, kv}},
                                       .fused = MODULE_QKV});
-    bind_linear(
-        binding, &weights->out, layer,
-        &(struct linear_spec){"out", q, spec->out_bias, .parts = {{MODULE_OUT, d->hidden}}});
+    bind_linear(binding, &weights->out, layer,
+                &(struct linear_spec){"out", BLOCK_ATTENTION, q, spec->out_bias,
+                                      .parts = {{MODULE_OUT, d->hidden}}});
     if (spec->qk_norm) {
         bind_norm(binding, &weights->q_norm, layer, MODULE_Q_NORM, d->head_dim);
         bind_norm(binding, &weights->k_norm, layer, MODULE_K_NORM, d->head_dim);

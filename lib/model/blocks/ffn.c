@@ -4,11 +4,12 @@ void ffn_bind(struct binding *binding, struct ffn_weights *weights, int layer) {
     const struct ffn_spec *spec = &binding->description->layers[layer].ffn;
     int hidden = binding->description->hidden, width = spec->width;
     bind_linear(binding, &weights->gate_up, layer,
-                &(struct linear_spec){"gate_up", hidden, spec->bias,
+                &(struct linear_spec){"gate_up", BLOCK_FFN, hidden, spec->bias,
                                       .parts = {{MODULE_GATE, width}, {MODULE_UP, width}},
                                       .fused = MODULE_GATE_UP});
     bind_linear(binding, &weights->down, layer,
-                &(struct linear_spec){"down", width, spec->bias, .parts = {{MODULE_DOWN, hidden}}});
+                &(struct linear_spec){"down", BLOCK_FFN, width, spec->bias,
+                                      .parts = {{MODULE_DOWN, hidden}}});
 }
 
 void ffn_run(struct workspace *w, const struct ffn_weights *weights, int layer) {

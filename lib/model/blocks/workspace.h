@@ -18,6 +18,5 @@ struct workspace {
 
 static inline void apply_linear(struct workspace *w, struct buffer *out, const struct buffer *in,
                                 const struct linear *linear) {
-    w->b->ops->matmul(w->b, out, in, (struct rounding){0}, &linear->matrix,
-                      buffer_if_present(&linear->bias), w->batch.count);
+    linear_apply(w->b, out, in, linear, w->batch.count);
 }

@@ -1,0 +1,74 @@
+#include "lib/model/precision.h"
+
+#include "lib/base/util.h"
+
+static const struct conversion conversions[] = {
+    {.name = "bf16", .format = FORMAT_BF16},
+    {.name = "fp8", .format = FORMAT_FP8, .inputs = {SCALING_DYNAMIC, .format = FORMAT_FP8}},
+    {.name = "int8", .format = FORMAT_INT8, .inputs = {SCALING_BLOCKS, .format = FORMAT_INT8}},
+    {.name = "nvfp4", .format = FORMAT_FP4, .group = NVFP4_GROUP},
+    {.name = "w4a16", .format = FORMAT_FP4, .group = NVFP4_GROUP},
+};
+
+static const struct conversion *find_conversion(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(conversions); i++)
+        if (str_equal(conversions[i].name, name))
+            return &conversions[i];
+    return NULL;
+}
+
+/* The families of the grammar that no model of met's has. */
+static bool check_families(const struct ladders *ladders, struct error *err) {
+    static const enum block_kind lacking[] = {BLOCK_GDN, BLOCK_MOE};
+    for (size_t i = 0; i < COUNT_OF(lacking); i++)
+        if (ladders->named[lacking[i]])
+            return error_usage(err, "this model has no '%s' layers; drop that override",
+                               block_kind_names[lacking[i]]);
+    return true;
+}
+
+bool precision_read(struct precision *precision, struct settings *settings, struct error *err) {
+    const enum option_id id = OPT_ACTIVATION_QUANTIZATION;
+    precision->dense = find_conversion(settings_text(settings, OPT_DENSE_QUANTIZATION));
+    precision->head = find_conversion(settings_text(settings, OPT_LM_HEAD_DTYPE));
+    if (!ladders_parse(settings_text(settings, id), &precision->ladders, err) ||
+        !check_families(&precision->ladders, err))
+        return error_prefix(err, "--activation-quantization");
+    struct buf canonical = {0};
+    ladders_print(&precision->ladders, &canonical);
+    bool ok = buf_check(&canonical, err) &&
+              settings_set(settings, id, canonical.data, settings->of[id].origin, err);
+    buf_release(&canonical);
+    return ok;
+}
+
+void precision_print(const struct precision *precision, struct buf *out) {
+    struct buf canonical = {0};
+    ladders_print(&precision->ladders, &canonical);
+    if (precision->dense)
+        buf_printf(out, ", --dense-quantization %s", precision->dense->name);
+    if (precision->head)
+        buf_printf(out, ", --lm-head-dtype %s", precision->head->name);
+    if (!str_equal(buf_str(&canonical), "declared"))
+        buf_printf(out, ", --activation-quantization %s", buf_str(&canonical));
+    buf_release(&canonical);
+}
+
+bool precision_is_invariant(const struct precision *precision) {
+    const struct ladder *of = precision->ladders.of;
+    return ladder_is_invariant(&of[BLOCK_ATTENTION]) && ladder_is_invariant(&of[BLOCK_FFN]) &&
+           ladder_is_invariant(&of[BLOCK_HEAD]);
+}
+
+void product_derive_roundings(struct product *product) {
+    const struct matrix *matrix = &product->matrix;
+    struct rounding *of = product->roundings, declared = of[INPUTS_DECLARED];
+    bool block_scaled = matrix->format == FORMAT_FP8 && matrix->group;
+    of[INPUTS_BF16] = (struct rounding){0};
+    of[INPUTS_INT8] = (struct rounding){SCALING_BLOCKS, .format = FORMAT_INT8};
+    of[INPUTS_FP8] = (struct rounding){SCALING_DYNAMIC, FORMAT_FP8, .span = block_scaled ? 128 : 0};
+    of[INPUTS_NVFP4] = (struct rounding){SCALING_NVFP4, FORMAT_FP4, .span = NVFP4_GROUP};
+    if (declared.scaling == SCALING_NVFP4)
+        of[INPUTS_NVFP4] = declared;
+    of[INPUTS_ADAPTIVE] = of[(int)matrix->format < FLOAT_FORMATS ? INPUTS_BF16 : INPUTS_INT8];
+}

@@ -1,0 +1,27 @@
+/* What the user asks of precision, beyond what the checkpoint declares. */
+#pragma once
+
+#include "lib/model/linear.h"
+#include "lib/settings/settings.h"
+
+/* A format that plain weights take at load. */
+struct conversion {
+    const char *name; /* as the flag spells it */
+    enum format format;
+    int group; /* inputs per FP8 scale; 0: only a gain per output */
+    struct rounding inputs;
+};
+
+struct precision {
+    struct ladders ladders;
+    const struct conversion *dense, *head; /* NULL: as declared */
+};
+
+/* Leaves the canonical form of --activation-quantization in `settings`. */
+bool precision_read(struct precision *precision, struct settings *settings, struct error *err);
+/* Appends each setting that is not `declared`, after a comma. */
+void precision_print(const struct precision *precision, struct buf *out);
+bool precision_is_invariant(const struct precision *precision);
+
+/* Sets the product's other roundings, from its matrix and its INPUTS_DECLARED. */
+void product_derive_roundings(struct product *product);

@@ -1,0 +1,45 @@
+#include "lib/model/quantized/targets.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "lib/base/util.h"
+
+enum { MATCH_STEPS = 100 * 1000 }; /* a module's name has some 50 bytes */
+
+static int run_pattern(const pcre2_code *pattern, const char *module) {
+    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
+    pcre2_match_context *context = pcre2_match_context_create(NULL);
+    int result = PCRE2_ERROR_NOMEMORY;
+    if (data && context) {
+        pcre2_set_match_limit(context, MATCH_STEPS);
+        result = pcre2_match(pattern, (PCRE2_SPTR)module, strlen(module), 0, 0, data, context);
+    }
+    pcre2_match_data_free(data);
+    pcre2_match_context_free(context);
+    return result;
+}
+
+bool regex_matches(const char *regex, const char *module, bool *matches, struct error *err) {
+    int result;
+    PCRE2_SIZE offset;
+    pcre2_code *pattern =
+        pcre2_compile((PCRE2_SPTR)regex, strlen(regex), PCRE2_ANCHORED, &result, &offset, NULL);
+    if (pattern)
+        result = run_pattern(pattern, module);
+    *matches = pattern && result >= 0;
+    pcre2_code_free(pattern);
+    if (*matches || result == PCRE2_ERROR_NOMATCH)
+        return true;
+    PCRE2_UCHAR reason[128];
+    pcre2_get_error_message(result, reason, sizeof reason);
+    return error_fail(err, "cannot use the pattern '%.200s': %s", regex, (const char *)reason);
+}
+
+bool target_matches(const char *entry, const char *module, const char *class_name, bool *matches,
+                    struct error *err) {
+    if (str_starts_with(entry, "re:"))
+        return regex_matches(entry + strlen("re:"), module, matches, err);
+    *matches = str_equal(entry, module) || str_equal(entry, class_name);
+    return true;
+}
