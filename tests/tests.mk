@@ -4,13 +4,14 @@
 # make check-neon   the kernel tests, built for 64-bit Arm and run under qemu
 # make check-real   published checkpoints, vocabularies and templates; downloads about 400 MB
 # make check-clients  lm-evaluation-harness and guidellm against met-serve; installs torch
+# make check-interop  quantized models to and from transformers and llm-compressor; installs torch
 # make lint         formatting, clang-tidy, shellcheck, ruff, mypy and mandoc
 # make fuzz         libFuzzer on each parser, for FUZZ_SECONDS each
 # make oracle       records the expected values again, with transformers
 # Each installs what it needs: Debian packages, and Python ones into .venv.
 
-.PHONY: check check-asan check-tsan check-threads check-neon check-real check-clients lint fuzz \
-	oracle test-programs fuzzers tidy
+.PHONY: check check-asan check-tsan check-threads check-neon check-real check-clients check-interop \
+	lint fuzz oracle test-programs fuzzers tidy
 
 VENV := .venv
 PYTHON := $(VENV)/bin/python
@@ -112,6 +113,15 @@ check-clients:
 	@scripts/install-packages build
 	@$(MAKE) all $(VENV)/has-clients
 	@$(RUN_TESTS) tests/clients
+
+# llm-compressor pins its own transformers, so it gets its own environment.
+INTEROP_VENV ?= $(VENV)/interop
+check-interop:
+	@scripts/install-packages build check
+	@$(MAKE) test-programs $(BUILD)/tests/tiny/made
+	@$(MAKE) VENV=$(INTEROP_VENV) $(INTEROP_VENV)/has-interop
+	@MET_TEST_BUILD=$(abspath $(BUILD)) MET_TEST_PYTHON=$(abspath $(INTEROP_VENV))/bin/python \
+		tests/run tests/interop
 
 oracle: $(VENV)/has-oracle
 	PYTHONPATH=tests $(PYTHON) -m tiny.record

@@ -1,0 +1,23 @@
+"""met beside transformers, compressed-tensors and llm-compressor."""
+
+import pytest
+import torch
+import transformers
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def transformers_logits():
+    """[tokens, vocab] for a folder. `dequantize=True` would drop the rounding of activations."""
+
+    def run(folder, ids, dtype=torch.float32):
+        model, info = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, dtype=dtype, attn_implementation="eager", output_loading_info=True
+        )
+        assert not info["missing_keys"] and not info["unexpected_keys"], info
+        with torch.no_grad():
+            return model.eval()(input_ids=torch.tensor([ids])).logits[0].float().numpy()
+
+    return run
