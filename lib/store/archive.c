@@ -264,4 +264,16 @@ static bool tar_find(void *state, const char *file, struct extent *extent, struc
     return extent->fd >= 0 || error_errno(err, "cannot open '%s/%s'", tar->name, file);
 }
 
-const struct source_kind source_archive = {tar_open, tar_has, tar_find, tar_close};
+static bool tar_list(void *state, const char *folder, struct file_list *list, struct error *err) {
+    const struct tar *tar = state;
+    for (size_t i = 0; i < tar->count; i++) {
+        const struct member *member = &tar->members[i];
+        if ((member->extent.fd >= 0 || member->target) &&
+            str_starts_with(member->path, tar->root) &&
+            !file_list_add(list, folder, member->path + strlen(tar->root), err))
+            return false;
+    }
+    return true;
+}
+
+const struct source_kind source_archive = {tar_open, tar_has, tar_find, tar_list, tar_close};

@@ -1,6 +1,8 @@
 /* A model in a directory. Its links are followed: a hub snapshot is made of them. */
+#include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "lib/store/path.h"
@@ -24,4 +26,25 @@ static bool directory_find(void *root, const char *file, struct extent *extent, 
     return path_format(path, err, "%s/%s", (char *)root, file) && path_open(path, extent, err);
 }
 
-const struct source_kind source_directory = {directory_open, directory_has, directory_find, free};
+static bool directory_list(void *root, const char *folder, struct file_list *list,
+                           struct error *err) {
+    char path[PATH_MAX];
+    if (!path_format(path, err, "%s/%s", (char *)root, folder))
+        return false;
+    DIR *dir = opendir(path);
+    if (!dir)
+        return errno == ENOENT || errno == ENOTDIR || error_errno(err, "cannot list '%s'", path);
+    bool ok = true;
+    for (const struct dirent *entry; ok && (entry = readdir(dir));) {
+        struct stat status;
+        bool is_folder = !fstatat(dirfd(dir), entry->d_name, &status, 0) && S_ISDIR(status.st_mode);
+        if (path_is_plain(entry->d_name))
+            ok = path_format(path, err, "%s%s%s", folder, entry->d_name, is_folder ? "/" : "") &&
+                 file_list_add(list, folder, path, err);
+    }
+    closedir(dir);
+    return ok;
+}
+
+const struct source_kind source_directory = {directory_open, directory_has, directory_find,
+                                             directory_list, free};

@@ -195,17 +195,23 @@ static bool download(struct hub *hub, const char *name, const struct hub_file *f
     return ok;
 }
 
-/* Whether the commit has a file that the snapshot lacks. Another client may have filled the
- * snapshot and kept no listing, and such a cache must work without the hub. */
-static bool is_listed(struct hub *hub, const char *name, struct hub_file *file) {
+/* Another client may have filled the snapshot and kept no listing, and such a cache must work
+ * without the hub. */
+static void seek_listing(struct hub *hub) {
     struct error err;
-    if (!hub->listing && !hub->cache_only && !is_cached(hub, ".no_exist", name)) {
-        hub->cache_only = hub_env_offline() || !fetch_listing(hub, &err);
-        if (hub_env_offline())
-            log_info("%s: offline, so using only the files in the hub cache", hub->name);
-        else if (hub->cache_only)
-            log_warning("%s: using only the files in the hub cache: %s", hub->name, err.message);
-    }
+    if (hub->listing || hub->cache_only)
+        return;
+    hub->cache_only = hub_env_offline() || !fetch_listing(hub, &err);
+    if (hub_env_offline())
+        log_info("%s: offline, so using only the files in the hub cache", hub->name);
+    else if (hub->cache_only)
+        log_warning("%s: using only the files in the hub cache: %s", hub->name, err.message);
+}
+
+/* Whether the commit has a file that the snapshot lacks. */
+static bool is_listed(struct hub *hub, const char *name, struct hub_file *file) {
+    if (!is_cached(hub, ".no_exist", name))
+        seek_listing(hub);
     return hub_listing_find(hub->listing, name, file);
 }
 
@@ -231,4 +237,16 @@ static bool hub_find(void *state, const char *name, struct extent *extent, struc
     return path_open(link, extent, err);
 }
 
-const struct source_kind source_hub = {hub_open, hub_has, hub_find, hub_close};
+static bool hub_list(void *state, const char *folder, struct file_list *list, struct error *err) {
+    struct hub *hub = state;
+    seek_listing(hub);
+    const cJSON *files = json_get(hub->listing, "files");
+    for (const cJSON *file = files ? files->child : NULL; file; file = file->next)
+        if (!file_list_add(list, folder, file->string, err))
+            return false;
+    char snapshot[PATH_MAX];
+    return path_format(snapshot, err, "%s/snapshots/%s", hub->folder, hub->commit) &&
+           source_directory.list(snapshot, folder, list, err);
+}
+
+const struct source_kind source_hub = {hub_open, hub_has, hub_find, hub_list, hub_close};

@@ -78,6 +78,48 @@ bool source_has(struct source *source, const char *file) {
     return path_is_plain(file) && source->kind->has(source->state, file);
 }
 
+bool file_list_add(struct file_list *list, const char *folder, const char *path,
+                   struct error *err) {
+    size_t start = strlen(folder);
+    if (!str_starts_with(path, folder) || !path[start])
+        return true;
+    size_t end = start + strcspn(path + start, "/");
+    if (!array_reserve(list->names, list->capacity, list->count + 1) ||
+        !(list->names[list->count] = strndup(path, end + 1)))
+        return error_memory(err);
+    list->count++;
+    return true;
+}
+
+void file_list_release(struct file_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        free(list->names[i]);
+    free(list->names);
+    *list = (struct file_list){0};
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+bool source_list(struct source *source, const char *folder, struct file_list *list,
+                 struct error *err) {
+    *list = (struct file_list){0};
+    if (!source->kind->list(source->state, folder, list, err))
+        return false;
+    if (list->count)
+        qsort(list->names, list->count, sizeof *list->names, compare_names);
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        if (kept && str_equal(list->names[kept - 1], list->names[i]))
+            free(list->names[i]);
+        else
+            list->names[kept++] = list->names[i];
+    }
+    list->count = kept;
+    return true;
+}
+
 static bool refuse_lfs_pointer(const struct source *source, const char *file,
                                const struct extent *extent, struct error *err) {
     static const char mark[] = "version https://git-lfs.";

@@ -22,6 +22,19 @@ const char *source_name(const struct source *source);
 /* Whether the model is known to have `file`. It downloads nothing. */
 bool source_has(struct source *source, const char *file);
 
+/* Names that the list owns. A zeroed list is empty and ready. */
+struct file_list {
+    char **names;
+    size_t count, capacity;
+};
+
+/* What lies directly in `folder`, which is "" for the model's root or ends with a slash: sorted
+ * names from the root, those of folders with a slash. It downloads no file. The caller releases
+ * the list, also after a failure. */
+bool source_list(struct source *source, const char *folder, struct file_list *list,
+                 struct error *err);
+void file_list_release(struct file_list *list);
+
 /* `file` is relative to the model's root. An absent file is no error in these three: it gives
  * fd -1, `*found` false, or `*json` NULL. Messages name the model and the file. */
 bool source_find(struct source *source, const char *file, struct extent *extent, struct error *err);

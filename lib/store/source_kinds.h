@@ -10,10 +10,15 @@ struct source_kind {
     bool (*has)(void *state, const char *file);
     /* The caller owns the descriptor, and has preset it to -1 for an absent file. */
     bool (*find)(void *state, const char *file, struct extent *extent, struct error *err);
+    /* Calls file_list_add for what is in `folder`, in any order. */
+    bool (*list)(void *state, const char *folder, struct file_list *list, struct error *err);
     void (*close)(void *state);
 };
 
 extern const struct source_kind source_directory, source_archive, source_hub;
+
+/* Notes `path`, or the folder that leads to it, if it lies below `folder`. */
+bool file_list_add(struct file_list *list, const char *folder, const char *path, struct error *err);
 
 /* Whether `name` has the form org/name[@revision]. */
 bool hub_is_id(const char *name);

@@ -8,7 +8,9 @@
 struct writer;
 
 /* Writes `config` as config.json, and copies every file of `source` that is neither that, nor
- * weights, nor one of the `dropped` (ending with NULL; or NULL): the tokenizer's, the licence. */
+ * weights, nor one of the `dropped` (ending with NULL; or NULL): the tokenizer's, the licence.
+ * The log names what is left out. Call it before long work, since it ends with sink_check_losses.
+ */
 bool writer_put_files(struct sink *sink, struct source *source, const cJSON *config,
                       const char *const *dropped, struct error *err);
 
@@ -16,6 +18,9 @@ bool writer_put_files(struct sink *sink, struct source *source, const cJSON *con
  * models are cut into shards, with an index. */
 struct writer *writer_new(struct sink *sink, const struct tensor *tensors, size_t count,
                           struct error *err);
+/* The same with shards of at most `shard_bytes` of data, or of one tensor. */
+struct writer *writer_new_sharded(struct sink *sink, const struct tensor *tensors, size_t count,
+                                  uint64_t shard_bytes, struct error *err);
 /* The next bytes, in pieces of any size. */
 bool writer_put(struct writer *writer, const void *bytes, size_t length, struct error *err);
 /* All bytes of a tensor of another checkpoint, in bounded memory. */

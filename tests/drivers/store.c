@@ -2,7 +2,10 @@
  *
  *   store cat MODEL FILE...         the files' bytes, or "(absent)" and a newline
  *   store load MODEL [fast|mmap]    a line for each tensor: name, dtype, shape, sum of its bytes
- *   store toml FILE                 the document as JSON
+ *   store copy MODEL OUT [force] [shard] [wait] [fail]
+ *                                   writes it again: a shard a tensor; or, before the weights,
+ * prints "waiting" and reads stdin to its end, or gives up store toml FILE                 the
+ * document as JSON
  */
 #include <inttypes.h>
 #include <stdatomic.h>
@@ -14,6 +17,7 @@
 #include "lib/base/toml.h"
 #include "lib/base/util.h"
 #include "lib/store/loader.h"
+#include "lib/store/writer.h"
 
 static bool print_file(struct source *source, const char *file, struct error *err) {
     struct extent extent;
@@ -78,6 +82,45 @@ static bool print_tensors(struct source *source, bool fast, struct error *err) {
     return ok;
 }
 
+static bool has_word(char **words, const char *word) {
+    while (*words && !str_equal(*words, word))
+        words++;
+    return *words;
+}
+
+static bool copy_tensors(const struct tensor_set *set, struct sink *sink, char **words,
+                         struct error *err) {
+    if (has_word(words, "wait")) {
+        log_info("waiting");
+        while (getchar() != EOF)
+            continue;
+    }
+    if (has_word(words, "fail"))
+        return error_fail(err, "giving up");
+    struct writer *writer = writer_new_sharded(sink, tensors_all(set), tensors_count(set),
+                                               has_word(words, "shard") ? 1 : UINT64_MAX, err);
+    bool ok = writer;
+    for (size_t i = 0; ok && i < tensors_count(set); i++)
+        ok = writer_copy(writer, set, &tensors_all(set)[i], err);
+    ok = ok && writer_finish(writer, err);
+    writer_free(writer);
+    return ok;
+}
+
+static bool copy_model(struct source *source, const char *out, char **words, struct error *err) {
+    const char *inputs[] = {source_name(source), NULL};
+    cJSON *config = NULL;
+    struct tensor_set *set = tensors_open(source, err);
+    struct sink *sink = set ? sink_open(out, has_word(words, "force"), inputs, err) : NULL;
+    bool ok = sink && source_read_json(source, "config.json", 1 << 20, &config, err) &&
+              writer_put_files(sink, source, config, NULL, err) &&
+              copy_tensors(set, sink, words, err) && sink_commit(sink, err);
+    sink_close(sink);
+    tensors_close(set);
+    cJSON_Delete(config);
+    return ok;
+}
+
 static bool print_toml(const char *path, struct error *err) {
     struct buf text = {0}, json = {0};
     cJSON *root = NULL;
@@ -100,6 +143,8 @@ static bool run(const char *command, const char *name, char **rest, struct error
     bool ok = source;
     if (ok && str_equal(command, "load"))
         ok = print_tensors(source, !*rest || str_equal(*rest, "fast"), err);
+    else if (ok && str_equal(command, "copy") && *rest)
+        ok = copy_model(source, *rest, rest + 1, err);
     else
         for (; ok && *rest; rest++)
             ok = print_file(source, *rest, err);
@@ -111,7 +156,7 @@ int main(int argc, char **argv) {
     struct error err;
     log_start("store", LOG_INFO);
     if (argc >= 3 ? run(argv[1], argv[2], argv + 3, &err)
-                  : error_usage(&err, "usage: store cat|load|toml NAME [ARGUMENT...]"))
+                  : error_usage(&err, "usage: store cat|load|copy|toml NAME [ARGUMENT...]"))
         return 0;
     log_error("%s", err.message);
     return (int)err.kind;

@@ -1,0 +1,29 @@
+/* The rules for -o OUT: what the name means, whether it may be written, and how a finished output
+ * takes its place. */
+#pragma once
+
+#include "lib/store/staging.h"
+
+/* The output's name within its staging folder. */
+#define STAGED "new"
+
+struct destination {
+    const char *name;   /* as typed */
+    const char *filter; /* libarchive's name of the compression, or "none"; NULL for a directory */
+    bool is_stdout, force;
+    char path[PATH_MAX];   /* absolute, with links followed */
+    char parent[PATH_MAX]; /* an existing directory on the same file system, to stage in */
+    /* A directory that cannot be swapped for another, such as a mount point or the working
+     * directory, has its contents replaced instead. */
+    bool in_place;
+};
+
+/* As sink_check. `name` outlives the destination. */
+bool destination_find(struct destination *to, const char *name, bool force,
+                      const char *const *inputs, struct error *err);
+/* As sink_check_losses. */
+bool destination_check_losses(const struct destination *to, const struct staging *staging,
+                              struct error *err);
+/* Moves STAGED to the destination, and what was there into the staging folder. */
+bool destination_take(const struct destination *to, const struct staging *staging,
+                      struct error *err);

@@ -1,0 +1,32 @@
+#include "lib/store/file_role.h"
+
+#include <fnmatch.h>
+
+#include "lib/base/util.h"
+
+/* The first row that matches counts. */
+static const struct {
+    enum file_role role;
+    const char *pattern;
+} rows[] = {
+    {ROLE_COMPANION, TEMPLATES_FOLDER "?(*.jinja)"},
+    {ROLE_WEIGHTS, "@(model|model-*-of-*|adapter_model).safetensors?(.index.json)"},
+    {ROLE_COMPANION, ".gitattributes"},
+    {ROLE_FOREIGN, "@(.*|*/*)"},
+    {ROLE_FOREIGN, "*.@(safetensors|bin|pt|pth|ckpt|pkl|h5|msgpack|ot|npy|npz)?(.index.json)"},
+    {ROLE_FOREIGN, "*.@(gguf|ggml|onnx|onnx_data|onnx.data|tflite|mlmodel|nemo|engine|pte)"},
+    {ROLE_FOREIGN, "*.@(tar|tar.*|tgz|tbz2|txz|tzst|zip|7z|gz|xz|zst)"},
+    {ROLE_FOREIGN, "@(events.out.tfevents.*|trainer_state.json)"},
+    {ROLE_COMPANION, "@(?(*_)config|tokenizer|vocab|added_tokens|special_tokens_map|tekken).json"},
+    {ROLE_COMPANION,
+     "@(merges.txt|vocab.txt|tokenizer.model*|spiece.model|*.bpe.model|*.tiktoken)"},
+    {ROLE_COMPANION, "@(chat_template.@(jinja|json)|MODEL.toml|recipe.yaml)"},
+    {ROLE_COMPANION, "@(README|LICEN[CS]E|NOTICE|COPYING|USE_POLICY)?(.md|.txt)"},
+};
+
+enum file_role file_role(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        if (!fnmatch(rows[i].pattern, name, FNM_EXTMATCH))
+            return rows[i].role;
+    return ROLE_UNKNOWN;
+}
