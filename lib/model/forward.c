@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "lib/model/layer.h"
+
 struct forward {
     const struct model *model;
     struct workspace w;
@@ -11,18 +13,6 @@ struct forward {
     float magnitudes[ROPE_SLOTS];
     struct row output_rows[];
 };
-
-/* y = norm(x) */
-static void enter_block(struct workspace *w, const struct buffer *norm) {
-    w->b->ops->norm(w->b, &w->y, &w->x, norm, w->description->norm_eps, w->batch.count);
-}
-
-/* x += y, normed first if the block has such a norm */
-static void leave_block(struct workspace *w, const struct buffer *norm) {
-    if (buffer_if_present(norm))
-        w->b->ops->norm(w->b, &w->y, &w->y, norm, w->description->norm_eps, w->batch.count);
-    w->b->ops->add(w->b, &w->x, &w->y, w->batch.count);
-}
 
 /* Once the last layer's keys and values are cached, only rows that give logits have work left. */
 static void keep_outputs(struct forward *f, const struct step *step) {
@@ -35,21 +25,25 @@ static void keep_outputs(struct forward *f, const struct step *step) {
     w->batch.count = step->output_count;
 }
 
+void forward_place(struct forward *f, const struct batch *batch) {
+    struct workspace *w = &f->w;
+    w->batch = *batch;
+    for (int slot = 0; slot < ROPE_SLOTS; slot++)
+        if (buffer_if_present(&f->frequencies[slot]))
+            w->b->ops->angles(w->b, &w->angles[slot], &f->frequencies[slot], f->magnitudes[slot],
+                              batch);
+}
+
 static void run_layers(struct forward *f, const struct step *step) {
     const struct model *model = f->model;
     struct workspace *w = &f->w;
     const struct ops *ops = w->b->ops;
-    w->batch = step->batch;
 
+    forward_place(f, &step->batch);
     ops->embed(w->b, &w->x, model_embedding(model), model->description.embedding_scale, &w->batch);
-    for (int slot = 0; slot < ROPE_SLOTS; slot++)
-        if (buffer_if_present(&f->frequencies[slot]))
-            ops->angles(w->b, &w->angles[slot], &f->frequencies[slot], f->magnitudes[slot],
-                        &w->batch);
-
     for (int i = 0; i < model->description.layer_count; i++) {
         const struct layer *layer = &model->layers[i];
-        enter_block(w, &layer->mixer_norms.before);
+        layer_enter(w, layer, HALF_MIXER);
         attention_remember(w, &layer->attention, i);
         if (f->watcher.layer_cached)
             f->watcher.layer_cached(f->watcher.context, w, i);
@@ -59,14 +53,16 @@ static void run_layers(struct forward *f, const struct step *step) {
             keep_outputs(f, step);
         }
         attention_mix(w, &layer->attention, i);
-        leave_block(w, &layer->mixer_norms.after);
+        layer_project(w, layer, HALF_MIXER);
+        layer_leave(w, layer, HALF_MIXER);
 
-        enter_block(w, &layer->ffn_norms.before);
-        ffn_run(w, &layer->ffn, i);
-        leave_block(w, &layer->ffn_norms.after);
+        layer_enter(w, layer, HALF_FFN);
+        layer_expand(w, layer, i, HALF_FFN);
+        layer_project(w, layer, HALF_FFN);
+        layer_leave(w, layer, HALF_FFN);
     }
 
-    enter_block(w, &model->final_norm);
+    ops->norm(w->b, &w->y, &w->x, &model->final_norm, model->description.norm_eps, w->batch.count);
     apply_linear(w, &f->logits, &w->y, model_head(model));
 }
 

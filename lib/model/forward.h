@@ -41,6 +41,8 @@ struct forward_watcher {
 /* The watcher is copied. NULL ends the watching. */
 void forward_watch(struct forward *forward, const struct forward_watcher *watcher);
 struct workspace *forward_workspace(struct forward *forward);
+/* Gives the workspace a batch and its angles, for a caller that runs layers itself (layer.h). */
+void forward_place(struct forward *forward, const struct batch *batch);
 
 /* What forward_new would reserve for the activations, and for one page of the cache. */
 uint64_t forward_activation_bytes(const struct description *d, int rows, int outputs);

@@ -41,5 +41,4 @@ void attention_remember(struct workspace *w, const struct attention_weights *wei
 void attention_mix(struct workspace *w, const struct attention_weights *weights, int layer) {
     struct attention attention = operands(w, weights, layer);
     w->b->ops->attend(w->b, &w->mixed, &w->qkv, &attention, &w->batch);
-    apply_linear(w, &w->y, &w->mixed, &weights->out);
 }

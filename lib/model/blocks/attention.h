@@ -11,6 +11,7 @@ struct attention_weights {
 void attention_bind(struct binding *binding, struct attention_weights *weights, int layer);
 
 /* The block runs in two halves, since every row must enter the cache but not every row needs a
- * result. The first reads `y` and leaves the queries in `qkv`; the second writes `y`. */
+ * result. The first reads `y` and leaves the queries in `qkv`; the second writes `mixed`,
+ * the input of `out`. */
 void attention_remember(struct workspace *w, const struct attention_weights *weights, int layer);
 void attention_mix(struct workspace *w, const struct attention_weights *weights, int layer);

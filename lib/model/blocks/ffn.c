@@ -12,9 +12,8 @@ void ffn_bind(struct binding *binding, struct ffn_weights *weights, int layer) {
                                       .parts = {{MODULE_DOWN, hidden}}});
 }
 
-void ffn_run(struct workspace *w, const struct ffn_weights *weights, int layer) {
+void ffn_expand(struct workspace *w, const struct ffn_weights *weights, int layer) {
     enum activation activation = w->description->layers[layer].ffn.activation;
     apply_linear(w, &w->gate_up, &w->y, &weights->gate_up);
     w->b->ops->gate(w->b, &w->gated, &w->gate_up, activation, w->batch.count);
-    apply_linear(w, &w->y, &w->gated, &weights->down);
 }

@@ -8,4 +8,5 @@ struct ffn_weights {
 };
 
 void ffn_bind(struct binding *binding, struct ffn_weights *weights, int layer);
-void ffn_run(struct workspace *w, const struct ffn_weights *weights, int layer);
+/* Reads `y` and writes `gated`, the input of `down`. */
+void ffn_expand(struct workspace *w, const struct ffn_weights *weights, int layer);
