@@ -8,7 +8,7 @@
 #include "lib/bench/require.h"
 #include "lib/cli/cli.h"
 
-static const struct mode *const modes[] = {&mode_speed, &mode_serve};
+static const struct mode *const modes[] = {&mode_speed, &mode_serve, &mode_quality};
 
 struct bench {
     const struct mode *mode;
@@ -27,7 +27,8 @@ static const struct mode *find_mode(const char *name, struct error *err) {
     for (size_t i = 0; name && i < COUNT_OF(modes); i++)
         if (str_equal(name, modes[i]->name))
             return modes[i];
-    error_usage(err, "the first operand must be 'speed' or 'serve'; see 'met-bench --help'");
+    error_usage(err,
+                "the first operand must be 'speed', 'serve' or 'quality'; see 'met-bench --help'");
     return NULL;
 }
 
@@ -65,10 +66,28 @@ static bool prepare(struct bench *bench, struct settings *settings, char *const 
            check_model(bench, settings, err) && settings_check_used(settings, mode->unused, err);
 }
 
+/* The flags and MODEL.toml keys that make the model run otherwise than its checkpoint declares. */
+static cJSON *precision_overrides(const struct settings *settings) {
+    cJSON *overrides = cJSON_CreateObject();
+    for (enum option_id id = 0; id < OPTION_COUNT; id++) {
+        const struct option_spec *option = &option_table[id];
+        const struct setting *setting = &settings->of[id];
+        if (option->group != GROUP_PRECISION || setting->origin < FROM_MODEL_TOML ||
+            (option->fallback && str_equal(setting->texts[0], option->fallback)))
+            continue;
+        char key[64];
+        option_key(option, key);
+        json_put(&overrides, key, json_new_path(setting->texts[0]));
+    }
+    return overrides;
+}
+
 static cJSON *new_document(const struct settings *settings) {
     cJSON *document = cJSON_CreateObject();
     json_put(&document, "version", json_new_int(1));
     json_put(&document, "settings", settings_to_json(settings));
+    if (settings->groups & GROUP_PRECISION)
+        json_put(&document, "precision_overrides", precision_overrides(settings));
     return document;
 }
 

@@ -85,17 +85,6 @@ void baseline_release(struct baseline *baseline) {
     cJSON_Delete(baseline->document);
 }
 
-/* The last part of a model's path or id: checkouts and caches lie in different places. */
-static const char *short_name(const char *model, size_t *length) {
-    size_t end =
-        strlen(model) - (str_ends_with(model, "/config.json") ? strlen("/config.json") : 0);
-    while (end && model[end - 1] == '/')
-        end--;
-    const char *slash = memrchr(model, '/', end), *start = slash ? slash + 1 : model;
-    *length = (size_t)(model + end - start);
-    return start;
-}
-
 bool baseline_check_model(const struct baseline *baseline, const cJSON *settings,
                           struct error *err) {
     const char *then = result_model(json_get(baseline->document, "settings"));
@@ -103,7 +92,8 @@ bool baseline_check_model(const struct baseline *baseline, const cJSON *settings
     if (baseline->any_model || !then || !now)
         return true;
     size_t length, other_length;
-    const char *name = short_name(then, &length), *other = short_name(now, &other_length);
+    const char *name = result_short_name(then, &length);
+    const char *other = result_short_name(now, &other_length);
     return (length == other_length && !memcmp(name, other, length)) ||
            error_usage(err,
                        "--baseline: '%s' measured '%.300s', not '%.300s'; add --any-model to "

@@ -146,8 +146,12 @@ static void add_charts(struct plot *plot) {
     }
 }
 
-static void add_heading(struct plot *plot, const char *mode, const char *model) {
+static void add_heading(struct plot *plot, const char *mode, const cJSON *document) {
+    const char *model = result_model(json_get(document, "settings"));
     buf_printf(&plot->words, "met-bench %s: %s", mode, model ? model : "");
+    const cJSON *overrides = json_get(document, "precision_overrides"), *setting;
+    cJSON_ArrayForEach(setting, overrides)
+        buf_printf(&plot->words, ", %s %s", setting->string, setting->valuestring);
     add_text(plot, MARGIN, MARGIN, true);
     result_label_among(plot->baseline->schema, plot->results->child, plot->results, false,
                        &plot->words);
@@ -162,7 +166,7 @@ static void add_heading(struct plot *plot, const char *mode, const char *model) 
 bool plot_write(const char *path, const char *mode, const cJSON *document,
                 const struct baseline *baseline, struct error *err) {
     struct plot plot = {baseline, .results = json_get(document, "results")};
-    add_heading(&plot, mode, result_model(json_get(document, "settings")));
+    add_heading(&plot, mode, document);
     add_charts(&plot);
     struct buf svg = {0};
     buf_printf(&svg,

@@ -72,3 +72,13 @@ const char *result_model(const cJSON *settings) {
     const char *shape = cJSON_GetStringValue(json_get(json_get(settings, "shape"), "value"));
     return shape ? shape : cJSON_GetStringValue(json_get(json_get(settings, "model"), "value"));
 }
+
+const char *result_short_name(const char *model, size_t *length) {
+    size_t end =
+        strlen(model) - (str_ends_with(model, "/config.json") ? strlen("/config.json") : 0);
+    while (end && model[end - 1] == '/')
+        end--;
+    const char *slash = memrchr(model, '/', end), *start = slash ? slash + 1 : model;
+    *length = (size_t)(model + end - start);
+    return start;
+}

@@ -36,3 +36,5 @@ void result_label_among(const struct schema *schema, const cJSON *result, const 
 
 /* The model that a run's JSON settings name, or NULL. */
 const char *result_model(const cJSON *settings);
+/* The last part of a model's path or id: checkouts and caches lie in different places. */
+const char *result_short_name(const char *model, size_t *length);

@@ -35,18 +35,21 @@ const struct tool tool_serve = {
 
 const struct tool tool_bench = {
     .name = "met-bench",
-    .summary = "measure how fast a model or a server runs",
-    .groups = GROUP_BENCH | GROUP_LOAD | GROUP_RESULTS | GROUP_CLIENT | RUNS_MODELS,
+    .summary = "measure how fast a model or a server runs, and how well a model predicts",
+    .groups = GROUP_BENCH | GROUP_LOAD | GROUP_QUALITY | GROUP_DATA | GROUP_RESULTS | GROUP_CLIENT |
+              RUNS_MODELS,
     .usage = "  met-bench speed [options] MODEL\n"
              "  met-bench speed [options] --shape NAME\n"
-             "  met-bench serve [options] URL    -m: the model's name on the server\n",
-    .commands = "speed serve",
+             "  met-bench serve [options] URL    -m: the model's name on the server\n"
+             "  met-bench quality [options] MODEL --data DATA [--reference MODEL]\n",
+    .commands = "speed serve quality",
     .examples = "  met-bench speed HuggingFaceTB/SmolLM2-135M-Instruct\n"
                 "  met-bench speed --shape qwen3-0.6b --depth 0,4096 --json\n"
                 "  met-bench speed ./model -p 0 --batch 1,4,16 --profile\n"
                 "  met-bench speed ./model --baseline before.json --plot speed.svg\n"
                 "  met-bench serve localhost:8888 --concurrency 1,4,16\n"
-                "  met-bench serve localhost:8888 --rate 2 --require 'p99_ttft_ms<=500'\n",
+                "  met-bench serve localhost:8888 --rate 2 --require 'p99_ttft_ms<=500'\n"
+                "  met-bench quality ./model-w4a16 --data notes.txt --reference ./model\n",
 };
 
 const struct tool *const tool_list[] = {&tool_gen, &tool_serve, &tool_bench, NULL};

@@ -65,6 +65,17 @@ const struct token_list *tokenizer_prefix(const struct tokenizer *tokenizer) {
     return &tokenizer->postprocessor.before;
 }
 
+bool tokenizer_same_ids(const struct tokenizer *one, const struct tokenizer *other) {
+    const struct vocab *a = &one->model.vocab, *b = &other->model.vocab;
+    const struct token_list *prefix = tokenizer_prefix(one), *its = tokenizer_prefix(other);
+    bool same = a->size == b->size && prefix->count == its->count;
+    for (size_t i = 0; same && i < prefix->count; i++)
+        same = prefix->ids[i] == its->ids[i];
+    for (int32_t id = 0; same && (size_t)id < a->size; id++)
+        same = slice_equal(vocab_spelling(a, id), vocab_spelling(b, id));
+    return same;
+}
+
 void tokenizer_reserve_markers(struct tokenizer *tokenizer, const char *template_source) {
     added_reserve_markers(&tokenizer->model.vocab, template_source);
 }

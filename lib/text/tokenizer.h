@@ -40,6 +40,8 @@ int32_t tokenizer_find(const struct tokenizer *tokenizer, const char *token);
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
 /* The ids, such as BOS, that the post-processor puts before a text. */
 const struct token_list *tokenizer_prefix(const struct tokenizer *tokenizer);
+/* Whether every id stands for the same token in both, and their prefixes are the same. */
+bool tokenizer_same_ids(const struct tokenizer *one, const struct tokenizer *other);
 
 /* Special tokens are control tokens. This makes control tokens also of the other added tokens
  * that a chat template uses as markers, such as </think>. Call it before sharing the tokenizer. */
