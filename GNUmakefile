@@ -43,7 +43,8 @@ ALL_LDFLAGS := $(SANITIZE) -Wl,--as-needed $(LDFLAGS)
 TIERS_x86_64 := avx2 avx512
 TIERS_aarch64 := neon
 FLAGS_tier_avx2 := -mavx2 -mfma -mf16c
-FLAGS_tier_avx512 := -mavx512f -mavx512bw -mfma -mf16c
+FLAGS_tier_avx512 := -mavx512f -mavx512bw -mavx512vnni -mfma -mf16c
+FLAGS_tier_neon := $(if $(filter aarch64,$(ARCH)),-march=armv8.2-a+dotprod)
 KERNEL_SOURCES := $(filter-out kernels/cpu/tier_%,$(wildcard kernels/cpu/*.c)) kernels/cpu/tier_ref.c
 
 objects = $(1:%=$(BUILD)/obj/%.o)

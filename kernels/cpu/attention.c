@@ -27,6 +27,7 @@ struct unit {
     const struct attention_scratch *scratch;
     const struct row *rows;
     int kv_head, queries;
+    float scale;             /* of the scores */
     const struct unit *next; /* that the thread will probably take after this one; or itself */
 };
 
@@ -89,7 +90,7 @@ static void score(const struct unit *unit, int query, int count, int segment, st
 }
 
 /* Turns a query's scores into weights, which are zero for what it must not see of `range`. */
-static void weigh(const struct attend *job, float *scores, struct range seen, struct range range,
+static void weigh(const struct unit *unit, float *scores, struct range seen, struct range range,
                   struct partial *partial) {
     if (seen.first >= seen.end) {
         memset(scores + range.first, 0, (range.end - range.first) * sizeof *scores);
@@ -101,7 +102,7 @@ static void weigh(const struct attend *job, float *scores, struct range seen, st
         scores[i] = -INFINITY;
     for (int i = seen.end; i < first + lines * LANES; i++)
         scores[i] = -INFINITY;
-    job->tier->soften(scores + first, lines, job->attention->scale, partial);
+    unit->job->tier->soften(scores + first, lines, unit->scale, partial);
 }
 
 static struct range pages_of(const struct unit *unit) {
@@ -159,7 +160,7 @@ static void attend_segment(const struct unit *unit, int segment, char *partials)
         if (range.first < range.end)
             score(unit, query, count, segment, range);
         for (int i = 0; i < count; i++)
-            weigh(unit->job, unit->scratch->scores + i * padded_stride(SEGMENT_TOKENS),
+            weigh(unit, unit->scratch->scores + i * padded_stride(SEGMENT_TOKENS),
                   seen_by(unit, query + i, segment), range, partial_at(cache, partials, query + i));
         if (range.first < range.end)
             mix(unit, count, segment, range, partial_at(cache, partials, query));
@@ -175,6 +176,7 @@ static struct unit unit_of(const struct attend *job, int span_index, int kv_head
         .rows = job->batch->rows + span->row,
         .kv_head = kv_head,
         .queries = span->rows * job->cache->group,
+        .scale = job->attention->scale * cache_gain(job->attention, KEYS, kv_head),
     };
 }
 
@@ -200,7 +202,7 @@ static void merge_segment(const struct unit *unit, char *partials) {
         const struct partial *next = partial_at(job->cache, partials, query);
         if (next->peak != -INFINITY)
             job->tier->merge(partial_at(job->cache, unit->scratch->totals, query), next,
-                             job->cache->head_lines, job->attention->scale);
+                             job->cache->head_lines, unit->scale);
     }
 }
 
@@ -210,9 +212,9 @@ static void write_totals(const struct unit *unit) {
         const struct partial *total = partial_at(cache, unit->scratch->totals, query);
         float *restrict out = buffer_row(unit->job->out, unit->span->row + query / cache->group) +
                               head_offset(unit, query);
-        float reciprocal = 1 / total->sum;
+        float factor = cache_gain(unit->job->attention, VALUES, unit->kv_head) / total->sum;
         for (int i = 0, count = cache->cache.shape.head_dim; i < count; i++)
-            out[i] = total->values[i] * reciprocal;
+            out[i] = total->values[i] * factor;
     }
 }
 

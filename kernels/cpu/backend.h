@@ -15,6 +15,11 @@ struct cpu {
     int threads;
     struct pool *pool;
     struct memory memory;
+
+    /* For the inputs of one product; see rounding.c. */
+    int widest_inputs;
+    float *working_rows;
+    char *rounded;
 };
 
 static inline struct cpu *cpu_of(struct backend *b) {
@@ -43,10 +48,6 @@ static inline size_t padded_stride(int width) {
     return (size_t)(ceil_div(width, LANES) | 1) * LANES;
 }
 
-static inline size_t panel_bytes(const struct matrix *matrix) {
-    return matrix->inputs * line_bytes(matrix->format);
-}
-
 #define CPU_OPERATION(name) __typeof__(*((struct ops *)0)->name) cpu_##name
 
 CPU_OPERATION(matrix_init); /* pack.c */
@@ -58,6 +59,8 @@ CPU_OPERATION(add);
 CPU_OPERATION(gate);
 CPU_OPERATION(angles);
 CPU_OPERATION(cache_new); /* cache.c */
+CPU_OPERATION(cache_scale);
+CPU_OPERATION(cache_move);
 CPU_OPERATION(cache_write);
 CPU_OPERATION(attend);  /* attention.c */
 CPU_OPERATION(measure); /* measure.c */

@@ -16,6 +16,10 @@ static bool init_scratch(struct cpu *cpu, const struct cpu_cache *cache,
     return scratch->queries && scratch->totals && scratch->latest && scratch->scores;
 }
 
+static size_t scale_count(const struct kv_shape *shape) {
+    return (size_t)shape->layers * 2 * shape->kv_heads;
+}
+
 struct kv_cache *cpu_cache_new(struct backend *b, const struct kv_shape *shape) {
     struct cpu *cpu = cpu_of(b);
     struct cpu_cache *cache = memory_take(&cpu->memory, sizeof *cache);
@@ -31,8 +35,11 @@ struct kv_cache *cpu_cache_new(struct backend *b, const struct kv_shape *shape) 
     cache->page_bytes = ((size_t)shape->layers * shape->kv_heads | 1) * 2 * cache->half_bytes;
     cache->spans = memory_take(&cpu->memory, shape->max_rows * sizeof *cache->spans);
     cache->scratch = memory_take(&cpu->memory, cpu->threads * sizeof *cache->scratch);
-    if (!cache->spans || !cache->scratch)
+    cache->scales = memory_take(&cpu->memory, scale_count(shape) * sizeof *cache->scales);
+    if (!cache->spans || !cache->scratch || !cache->scales)
         return NULL;
+    for (size_t i = 0; i < scale_count(shape); i++)
+        cache->scales[i] = 1;
     for (int thread = 0; thread < cpu->threads; thread++)
         if (!init_scratch(cpu, cache, &cache->scratch[thread]))
             return NULL;
@@ -40,6 +47,45 @@ struct kv_cache *cpu_cache_new(struct backend *b, const struct kv_shape *shape) 
     cache->parked = memory_take(&cpu->memory, PARKED_BYTES);
     cache->pages = memory_take(&cpu->memory, shape->pages * cache->page_bytes);
     return cache->parked && cache->pages ? &cache->cache : NULL;
+}
+
+void cpu_cache_scale(struct backend *b, struct kv_cache *cache, const float *scales) {
+    (void)b;
+    memcpy(((struct cpu_cache *)cache)->scales, scales,
+           scale_count(&cache->shape) * sizeof *scales);
+}
+
+struct cache_move {
+    const struct cpu_tier *tier;
+    struct cpu_cache *to, *from;
+    int32_t page;
+};
+
+/* An item is a half. Every format has the same lines in the same order. */
+static void move_halves(void *context, int first, int end, int thread) {
+    (void)thread;
+    const struct cache_move *job = context;
+    const struct cpu_cache *to = job->to, *from = job->from;
+    const enum format old = from->cache.shape.format, new = to->cache.shape.format;
+    for (int item = first; item < end; item++) {
+        int head = item / 2, kv_heads = to->cache.shape.kv_heads;
+        float scale = cache_scale_of(to, head / kv_heads, item % 2, head % kv_heads);
+        const char *line = from->pages + job->page * from->page_bytes + item * from->half_bytes;
+        char *out = to->pages + job->page * to->page_bytes + item * to->half_bytes;
+        for (size_t at = 0; at < to->half_bytes; at += line_bytes(new), line += line_bytes(old)) {
+            float values[LANES];
+            for (int lane = 0; lane < LANES; lane++)
+                values[line_slot(new, lane)] = line_get(old, line, lane) / scale;
+            job->tier->narrow(out + at, values, LANES, new);
+        }
+    }
+}
+
+void cpu_cache_move(struct backend *b, struct kv_cache *to, struct kv_cache *from, int32_t page) {
+    struct cache_move job = {cpu_of(b)->tier, (struct cpu_cache *)to, (struct cpu_cache *)from,
+                             page};
+    pool_run(cpu_of(b)->pool, (int)scale_count(&to->shape), move_halves, &job);
+    memory_forget(job.from->pages + page * job.from->page_bytes, job.from->page_bytes);
 }
 
 struct cache_write {
@@ -60,25 +106,44 @@ static void prepare_head(const struct cache_write *job, float *head, const struc
 
 static inline void copy_value(char *to, size_t to_index, const char *from, size_t from_index,
                               size_t size) {
-    if (size == 2)
+    if (size == 1)
+        to[to_index] = from[from_index];
+    else if (size == 2)
         memcpy(to + to_index * 2, from + from_index * 2, 2);
     else
         memcpy(to + to_index * 4, from + from_index * 4, 4);
 }
 
-/* `narrowed` has room for a head in FP32. */
-static void store_head(const struct cache_write *job, char *keys, int slot, const float *key,
-                       const float *value, char *narrowed) {
+/* Writes a head in the cache's format to `narrowed`, which has room for it in FP32. */
+static void narrow_head(const struct cache_write *job, char *narrowed, const float *head,
+                        enum half half, int kv_head) {
+    const struct cpu_cache *cache = cache_of(job->attention);
+    const struct kv_shape *shape = &cache->cache.shape;
+    if (shape->format == FORMAT_FP8) {
+        const float scale = cache_scale_of(cache, job->attention->layer, half, kv_head);
+        float *scaled = (float *)narrowed;
+        for (int c = 0; c < shape->head_dim; c++)
+            scaled[c] = head[c] / scale;
+        head = scaled;
+    }
+    job->tier->narrow(narrowed, head, shape->head_dim, shape->format);
+}
+
+static void store_head(const struct cache_write *job, struct row row, int kv_head, const float *key,
+                       char *narrowed) {
     const struct cpu_cache *cache = cache_of(job->attention);
     const enum format format = cache->cache.shape.format;
     const size_t channels = cache->cache.shape.head_dim, size = formats[format].size;
+    const int32_t page = job->batch->pages[row.sequence][row.position / PAGE_TOKENS];
+    const int slot = row.position % PAGE_TOKENS;
+    char *keys = cache_keys(job->attention, page, kv_head);
 
-    job->tier->narrow(narrowed, key, (int)channels, format);
+    narrow_head(job, narrowed, key, KEYS, kv_head);
     size_t first = slot / LANES * channels * LANES + line_slot(format, slot % LANES);
     for (size_t c = 0; c < channels; c++)
         copy_value(keys, first + c * LANES, narrowed, c, size);
 
-    job->tier->narrow(narrowed, value, (int)channels, format);
+    narrow_head(job, narrowed, key + cache->cache.shape.kv_heads * channels, VALUES, kv_head);
     char *values = keys + cache->half_bytes;
     for (size_t c = 0; c < channels; c++) {
         size_t line = c / LANES * PAGE_TOKENS + slot;
@@ -100,9 +165,7 @@ static void write_items(void *context, int first, int end, int thread) {
         for (int q = kv_head * cache->group; q < (kv_head + 1) * cache->group; q++)
             prepare_head(job, heads + q * head_dim, job->attention->q_norm, index);
         prepare_head(job, key, job->attention->k_norm, index);
-        int32_t page = job->batch->pages[row.sequence][row.position / PAGE_TOKENS];
-        store_head(job, cache_keys(job->attention, page, kv_head), row.position % PAGE_TOKENS, key,
-                   key + shape->kv_heads * head_dim, (char *)cache->scratch[thread].queries);
+        store_head(job, row, kv_head, key, (char *)cache->scratch[thread].queries);
     }
 }
 

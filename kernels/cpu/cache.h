@@ -30,6 +30,7 @@ struct cpu_cache {
     struct kv_cache cache;
     char *pages;
     size_t page_bytes, half_bytes; /* a half is one head's keys, or its values, in one page */
+    float *scales;                 /* [layers][keys, values][kv_heads] */
 
     int group;      /* query heads per KV head */
     int head_lines; /* lines per head of values */
@@ -43,6 +44,20 @@ struct cpu_cache {
 
 static inline struct cpu_cache *cache_of(const struct attention *attention) {
     return (struct cpu_cache *)attention->cache;
+}
+
+enum half { KEYS, VALUES };
+
+static inline float cache_scale_of(const struct cpu_cache *cache, int layer, enum half half,
+                                   int kv_head) {
+    return cache->scales[(layer * 2 + half) * cache->cache.shape.kv_heads + kv_head];
+}
+
+/* What turns the kernels' reading of a head's keys or values back into what was written. */
+static inline float cache_gain(const struct attention *attention, enum half half, int kv_head) {
+    const struct cpu_cache *cache = cache_of(attention);
+    return cache_scale_of(cache, attention->layer, half, kv_head) *
+           kernel_unit(cache->cache.shape.format);
 }
 
 /* The keys of one head in one page. Its values follow at `half_bytes`. */

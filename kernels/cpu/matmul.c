@@ -1,89 +1,163 @@
 /* Matrix products, blocked for the caches and divided among threads by outputs and rows. */
-#include "kernels/cpu/backend.h"
+#include "kernels/cpu/pack.h"
+#include "kernels/cpu/rounding.h"
 
 enum {
-    BLOCK_ROWS = 48 * TILE_ROWS,
+    BLOCK_BANDS = 48,
     /* With several bands of rows, a block of weights is read again for each: it stays in L2. */
     BLOCK_DEPTH = 1024,
     BLOCK_BYTES = 128 << 10,
 };
 
-/* An item is one tile's width of panels in one block of rows. */
-struct matmul {
-    const struct cpu_tier *tier;
-    struct buffer *out;
-    const struct buffer *in, *bias;
-    const struct matrix *matrix;
-    int rows, block_rows;
-    int item_panels, items_across;
-};
-
-/* The rows and panels of one call of the kernel. */
+/* The rows and panels of one call of a kernel. */
 struct patch {
     int row, rows, panel, panels;
 };
 
-static void multiply(const struct matmul *job, struct patch patch, int block_depth) {
+/* An item is one tile's width of panels in one block of rows. */
+struct matmul {
+    const struct cpu_tier *tier;
+    const struct matrix *matrix;
+    struct panel_layout layout;
+    struct inputs in;
+    struct buffer out;
+    const float *bias;
+    void (*multiply)(const struct matmul *job, struct patch patch, float *out);
+    int band_rows, block_rows;
+    int item_panels, items_across;
+    int patch_items; /* the most */
+    int depth;       /* inputs per call of the float kernel */
+};
+
+static const char *panel_at(const struct matmul *job, int panel) {
+    return job->matrix->data + panel * job->layout.bytes;
+}
+
+static void clear(const struct matmul *job, struct patch patch, float *out) {
+    for (int row = 0; row < patch.rows; row++)
+        memset(out + row * job->out.stride, 0, patch.panels * line_bytes(FORMAT_F32));
+}
+
+static void multiply_floats(const struct matmul *job, struct patch patch, float *out) {
     const struct matrix *matrix = job->matrix;
-    float *out = buffer_row(job->out, patch.row) + (size_t)patch.panel * LANES;
-    for (int k = 0; k < matrix->inputs; k += block_depth) {
+    const struct panel_layout *layout = &job->layout;
+    if (layout->codes_at)
+        clear(job, patch, out);
+    for (int k = 0; k < matrix->inputs; k += job->depth) {
+        const char *group = panel_at(job, patch.panel) + k / layout->group * layout->group_bytes;
         struct strip strip = {
-            .lines =
-                matrix->data + patch.panel * panel_bytes(matrix) + k * line_bytes(matrix->format),
-            .depth = min_int(block_depth, matrix->inputs - k),
+            .lines = group + layout->codes_at + k % layout->group * line_bytes(matrix->format),
+            .depth = min_int(job->depth, matrix->inputs - k),
             .ahead = PREFETCH_BYTES / job->item_panels,
         };
         job->tier->product(&(struct product){
             .out = out,
-            .in = buffer_row(job->in, patch.row) + k,
-            .out_stride = job->out->stride,
-            .in_stride = job->in->stride,
+            .in = buffer_row(&job->in.floats, patch.row) + k,
+            .out_stride = job->out.stride,
+            .in_stride = job->in.floats.stride,
             .rows = patch.rows,
             .panels = patch.panels,
             .format = matrix->format,
-            .panel_stride = panel_bytes(matrix),
+            .panel_stride = layout->bytes,
             .strips = &strip,
             .strip_count = 1,
-            .resume = k > 0,
+            .resume = k % layout->group > 0,
+            .scales = layout->codes_at ? group : NULL,
+            .scale_format = layout->scale_format,
         });
     }
-    for (int row = 0; job->bias && row < patch.rows; row++)
-        job->tier->add(out + row * job->out->stride, job->bias->data + (size_t)patch.panel * LANES,
-                       patch.panels * LANES);
+}
+
+static void multiply_digits(const struct matmul *job, struct patch patch, float *out) {
+    clear(job, patch, out);
+    for (int row = 0; row < patch.rows; row += job->band_rows)
+        job->tier->dot(&(struct dot){
+            .out = out + row * job->out.stride,
+            .out_stride = job->out.stride,
+            .band = band_of(&job->in, patch.row + row),
+            .weights = panel_at(job, patch.panel),
+            .layout = job->layout,
+            .panels = patch.panels,
+            .ahead = PREFETCH_BYTES / 2,
+        });
+}
+
+static void run_patch(const struct matmul *job, struct patch patch) {
+    const size_t column = (size_t)patch.panel * LANES;
+    const float *gains = matrix_gains(job->matrix);
+    float *out = buffer_row(&job->out, patch.row) + column;
+    job->multiply(job, patch, out);
+    for (int row = 0; row < patch.rows; row++, out += job->out.stride) {
+        if (gains)
+            job->tier->scale(out, gains + column, patch.panels * LANES);
+        if (job->bias)
+            job->tier->add(out, job->bias + column, patch.panels * LANES);
+    }
 }
 
 static void matmul_items(void *context, int first, int end, int thread) {
     (void)thread;
     const struct matmul *job = context;
-    const struct matrix *matrix = job->matrix;
-    int depth = matrix->inputs, most_items = job->items_across;
-    if (job->rows > TILE_ROWS) {
-        depth = ceil_div(depth, ceil_div(depth, BLOCK_DEPTH));
-        most_items = BLOCK_BYTES / (depth * (int)line_bytes(matrix->format) * job->item_panels);
-    }
     for (int item = first, items; item < end; item += items) {
         int across = item % job->items_across;
-        items = min_int(max_int(most_items, 1), min_int(end - item, job->items_across - across));
+        items = min_int(job->patch_items, min_int(end - item, job->items_across - across));
         struct patch patch = {
             .row = item / job->items_across * job->block_rows,
             .panel = across * job->item_panels,
         };
-        patch.rows = min_int(job->block_rows, job->rows - patch.row);
+        patch.rows = min_int(job->block_rows, job->out.rows - patch.row);
         patch.panels =
-            min_int(items * job->item_panels, ceil_div(matrix->outputs, LANES) - patch.panel);
-        multiply(job, patch, depth);
+            min_int(items * job->item_panels, ceil_div(job->matrix->outputs, LANES) - patch.panel);
+        run_patch(job, patch);
     }
+}
+
+/* A single band reads each weight once, so its patches are as wide as they can be. Scaled floats go
+ * a group at a time; a patch of one item then reads its panels from end to end. */
+static void plan_patches(struct matmul *job) {
+    const struct matrix *matrix = job->matrix;
+    const bool floats = (int)matrix->format < FLOAT_FORMATS;
+    const int rows = job->out.rows;
+    job->multiply = floats ? multiply_floats : multiply_digits;
+    job->band_rows = floats ? TILE_ROWS : job->in.digits.rows;
+    job->item_panels = floats ? tile_panels(job->tier->tile_lines, rows) : TILE_PANELS;
+    job->items_across = ceil_div(matrix->outputs, job->item_panels * LANES);
+    int bands = ceil_div(rows, job->band_rows);
+    job->block_rows = ceil_div(bands, ceil_div(bands, BLOCK_BANDS)) * job->band_rows;
+
+    job->depth = matrix->inputs;
+    if (floats && matrix->group)
+        job->depth = matrix->group;
+    else if (floats && bands > 1)
+        job->depth = ceil_div(job->depth, ceil_div(job->depth, BLOCK_DEPTH));
+    size_t item_bytes = format_bytes(matrix->format, job->depth) * LANES * job->item_panels;
+    job->patch_items = bands > 1                 ? max_int((int)(BLOCK_BYTES / item_bytes), 1)
+                       : floats && matrix->group ? 1
+                                                 : job->items_across;
+}
+
+/* Some rows of a buffer, from a column on. */
+static struct buffer part_of(const struct buffer *buffer, int row, int rows, int column) {
+    return (struct buffer){rows, buffer->width - column, buffer_row(buffer, row) + column,
+                           buffer->stride};
 }
 
 void cpu_matmul(struct backend *b, struct buffer *out, const struct buffer *in,
                 struct rounding rounding, const struct matrix *matrix, const struct buffer *bias,
                 int rows) {
-    (void)rounding;
     struct cpu *cpu = cpu_of(b);
-    struct matmul job = {
-        .tier = cpu->tier, .out = out, .in = in, .bias = bias, .matrix = matrix, .rows = rows};
-    job.block_rows = ceil_div(ceil_div(rows, ceil_div(rows, BLOCK_ROWS)), TILE_ROWS) * TILE_ROWS;
-    job.item_panels = tile_panels(cpu->tier->tile_lines, rows);
-    job.items_across = ceil_div(matrix->outputs, job.item_panels * LANES);
-    pool_run(cpu->pool, ceil_div(rows, job.block_rows) * job.items_across, matmul_items, &job);
+    for (int row = 0, count; row < rows; row += count) {
+        count = ceil_div(rows - row, ceil_div(rows - row, ROUNDED_ROWS));
+        const struct buffer some = part_of(in, row, count, 0);
+        struct matmul job = {
+            .tier = cpu->tier,
+            .matrix = matrix,
+            .layout = matrix_layout(matrix),
+            .in = round_inputs(cpu, &some, rounding, matrix),
+            .out = part_of(out, row, count, matrix->first),
+            .bias = bias ? bias->data + matrix->first : NULL,
+        };
+        plan_patches(&job);
+        pool_run(cpu->pool, ceil_div(count, job.block_rows) * job.items_across, matmul_items, &job);
+    }
 }

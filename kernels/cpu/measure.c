@@ -5,7 +5,7 @@
 #include "kernels/cpu/backend.h"
 
 /* Where memory allows, the buffer is larger than any last-level cache. */
-enum { PIECE_BYTES = 8 << 20, MOST_PIECES = 128, CACHE_LINE = 64, RUNS = 3, MOST_STREAMS = 8 };
+enum { PIECE_BYTES = 8 << 20, MOST_PIECES = 128, RUNS = 3, MOST_STREAMS = 8 };
 enum { SPINS_PER_THREAD = 16, FIRST_SPIN = 1 << 20 };
 #define LEAST_SPIN_SECONDS 0.03
 

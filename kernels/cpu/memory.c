@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /* Small objects share a mapping, so that few huge pages are left partly used. */
 enum { HUGE_PAGE = 2 << 20, SMALLEST_MAPPING = 128 << 20, CACHE_LINE = 64 };
@@ -43,6 +44,12 @@ void *memory_take(struct memory *memory, size_t bytes) {
     memory->next += bytes;
     memory->left -= bytes;
     return taken;
+}
+
+void memory_forget(void *start, size_t bytes) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)start % page;
+    if (bytes > skipped)
+        madvise((char *)start + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
 }
 
 void memory_release(struct memory *memory) {

@@ -12,4 +12,6 @@ struct memory {
 
 /* Aligned to a cache line. NULL when memory runs out. */
 void *memory_take(struct memory *memory, size_t bytes);
+/* Gives the system back what it can of a range whose contents no longer matter. */
+void memory_forget(void *start, size_t bytes);
 void memory_release(struct memory *memory);

@@ -1,5 +1,5 @@
 /* The operations that treat each row by itself. Threads divide the rows. */
-#include "kernels/cpu/backend.h"
+#include "kernels/cpu/pack.h"
 #include "kernels/elementary.h"
 
 struct rowwise {
@@ -29,7 +29,7 @@ static void for_each_row(struct backend *b, int rows, struct rowwise job) {
 static void embed_row(const struct rowwise *job, float *out, int row) {
     const struct matrix *table = job->table;
     int token = job->rows[row].token;
-    const char *panel = table->data + token / LANES * panel_bytes(table);
+    const char *panel = table->data + token / LANES * matrix_layout(table).bytes;
     size_t slot = line_slot(table->format, token % LANES);
     for (size_t k = 0; k < (size_t)table->inputs; k++)
         out[k] = job->number * format_get(table->format, panel, k * LANES + slot);

@@ -1,7 +1,8 @@
 /* The vector type that the fast kernels are written in, once for all instruction sets.
  *
- * A tier's file defines TIER, TIER_NAME, WIDTH (floats per register) and TILE_LINES, includes this
- * header, defines the primitives declared here, and ends by including simd_tier.h. */
+ * A tier's file defines TIER, TIER_NAME, WIDTH (floats per register), TILE_LINES, BAND_LINES and
+ * DOT_WHOLE_BYTES, includes this header, defines the primitives declared here, and ends by
+ * including simd_tier.h. */
 #pragma once
 
 #include "kernels/cpu/tier.h"
@@ -20,6 +21,7 @@
 
 typedef float vec __attribute__((vector_size(WIDTH * 4)));
 typedef uint32_t uvec __attribute__((vector_size(WIDTH * 4)));
+typedef int32_t ivec __attribute__((vector_size(WIDTH * 4)));
 
 /* A line is this many registers. */
 enum { PARTS = LANES / WIDTH };
@@ -31,6 +33,19 @@ INLINE vec vec_min(vec a, vec b);        /* a < b ? a : b */
 INLINE vec vec_load_f16(const void *values);
 INLINE void vec_store_f16(void *values, vec x);
 INLINE vec vec_load_bf16(const char *line, int part); /* undoes line_slot */
+INLINE vec vec_load_fp8(const char *line, int part);  /* in kernel_unit */
+INLINE ivec ivec_max(ivec a, ivec b);
+INLINE int32_t ivec_largest(ivec x);
+
+/* A chain of the integer product. Its sums are in a form of the tier's own until dot_end, which
+ * gives them as whole numbers times `factor`. dot_add adds, in each lane, four products of a weight
+ * byte and a signed digit. */
+INLINE ivec dot_start(enum format format, const int16_t starts[2]);
+INLINE ivec dot_add(enum format format, ivec sums, ivec weights, ivec digits);
+INLINE ivec dot_end(ivec sums, int factor);
+/* Turns each byte, an FP4 code, into its entry of this table: twice its value, plus dot_offset. */
+INLINE ivec dot_look_up(ivec codes);
+#define FP4_TABLE 12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0
 
 typedef vec unaligned_vec __attribute__((aligned(1), may_alias));
 
@@ -40,6 +55,12 @@ INLINE vec vec_load(const void *values) {
 
 INLINE void vec_store(void *values, vec x) {
     *(unaligned_vec *)values = x;
+}
+
+INLINE ivec ivec_splat_word(const void *word) {
+    int32_t value;
+    memcpy(&value, word, sizeof value);
+    return (ivec){0} + value;
 }
 
 /* These two touch at most `count` values. Lanes past them load as zero. */
@@ -63,8 +84,28 @@ INLINE void vec_store_upto(float *values, vec x, int count) {
 INLINE vec vec_load_line(enum format format, const char *line, int part) {
     if (format == FORMAT_BF16)
         return vec_load_bf16(line, part);
+    if (format == FORMAT_FP8)
+        return vec_load_fp8(line, part);
     const char *values = line + formats[format].size * part * WIDTH;
     return format == FORMAT_F16 ? vec_load_f16(values) : vec_load(values);
+}
+
+/* Some parts of a line whose format is known only at run time. */
+INLINE void vec_load_parts(vec *out, enum format format, const char *line, int first, int count) {
+    UNROLL(known, FLOAT_FORMATS)
+        if ((int)format == known || known == FLOAT_FORMATS - 1) {
+            UNROLL(i, count)
+                out[i] = vec_load_line(known, line, first + i);
+            return;
+        }
+}
+
+/* grid_round, lane by lane. */
+INLINE vec vec_round(struct grid grid, vec x) {
+    x = vec_min(vec_splat(grid.highest), vec_max(vec_splat(grid.lowest), x));
+    vec step = (vec)((uvec)x & 0x7F800000) * (1 / (float)(1 << grid.fraction_bits));
+    vec rounder = vec_max(step, vec_splat(grid.step)) * WHOLE_ROUNDER;
+    return x + rounder - rounder;
 }
 
 INLINE float line_sum(const vec parts[PARTS]) {

@@ -52,6 +52,20 @@ INLINE float *tile_output(const struct product *job, struct tile tile, int r, si
     return job->out + (tile.row + r) * job->out_stride + panel * LANES + c % PARTS * WIDTH;
 }
 
+INLINE void tile_scale(tile_sums sums, int rows, int panels, const struct product *job,
+                       struct tile tile) {
+    UNROLL(p, panels) {
+        vec scales[PARTS];
+        vec_load_parts(scales, job->scale_format,
+                       job->scales + (tile.panel + p * tile.spread) * job->panel_stride, 0, PARTS);
+        UNROLL(i, rows * PARTS) {
+            int r = i / PARTS, c = p * PARTS + i % PARTS;
+            sums[r][c] =
+                vec_fma(sums[r][c], scales[i % PARTS], vec_load(tile_output(job, tile, r, c)));
+        }
+    }
+}
+
 INLINE void tile_run(enum format format, int rows, int panels, const struct product *job,
                      struct tile tile) {
     tile_sums sums = {0};
@@ -60,6 +74,8 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
             sums[i % rows][i / rows] = vec_load(tile_output(job, tile, i % rows, i / rows));
     tile_walk(sums, format, rows, panels, job, tile);
     __asm__("" : "+r"(job)); /* so that no output address is held across the loop */
+    if (format == FORMAT_FP8 && job->scales)
+        tile_scale(sums, rows, panels, job, tile);
     const struct product place = {.out = job->out, .out_stride = job->out_stride};
     UNROLL(i, rows * panels * PARTS)
         vec_store(tile_output(&place, tile, i % rows, i / rows), sums[i % rows][i / rows]);
@@ -71,7 +87,8 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
 #define SHORT_TILES(X, format) WIDTHS(X, format, 1) WIDTHS(X, format, 2) WIDTHS(X, format, 3)
 #define TALL_TILES(X, format) WIDTHS(X, format, 4) WIDTHS(X, format, 5) WIDTHS(X, format, 6)
 #define TILE_SHAPES(X, format) SHORT_TILES(X, format) TALL_TILES(X, format)
-#define ALL_TILES(X) TILE_SHAPES(X, F32) TILE_SHAPES(X, F16) TILE_SHAPES(X, BF16)
+#define ALL_TILES(X) \
+    TILE_SHAPES(X, F32) TILE_SHAPES(X, F16) TILE_SHAPES(X, BF16) TILE_SHAPES(X, FP8)
 #define DEFINE_TILE(format, rows, panels)                                                        \
     static void tile_##format##_##rows##x##panels(const struct product *job, int row, int panel, \
                                                   int spread) {                                  \

@@ -2,6 +2,8 @@
  * operations of its namesake in tier_ref.c. */
 #pragma once
 
+#include "kernels/cpu/simd_digits.h"
+#include "kernels/cpu/simd_dot.h"
 #include "kernels/cpu/simd_product.h"
 
 static void norm(float *out, const float *in, const float *weight, int count, float eps) {
@@ -23,6 +25,13 @@ static void add(float *sum, const float *term, int count) {
     for (int i = 0; i < count; i += WIDTH) {
         vec x = vec_load_upto(sum + i, count - i) + vec_load_upto(term + i, count - i);
         vec_store_upto(sum + i, x, count - i);
+    }
+}
+
+static void scale_values(float *values, const float *gains, int count) {
+    for (int i = 0; i < count; i += WIDTH) {
+        vec x = vec_load_upto(values + i, count - i) * vec_load_upto(gains + i, count - i);
+        vec_store_upto(values + i, x, count - i);
     }
 }
 
@@ -52,6 +61,12 @@ INLINE void narrow_vec(void *out, vec x, enum format format) {
         vec_store(out, x);
     } else if (format == FORMAT_F16) {
         vec_store_f16(out, vec_max(vec_splat(-F16_LARGEST), vec_min(vec_splat(F16_LARGEST), x)));
+    } else if (format == FORMAT_FP8) {
+        typedef uint8_t bytes __attribute__((vector_size(WIDTH)));
+        halves wide;
+        vec_store_f16(&wide, vec_round(formats[FORMAT_FP8].grid, x) / FP8_AS_F16);
+        bytes codes = __builtin_convertvector((wide >> 8 & 0x80) | (wide >> 7 & 0x7F), bytes);
+        memcpy(out, &codes, sizeof codes);
     } else {
         uvec bits = (uvec)x;
         halves codes = __builtin_convertvector((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, halves);
@@ -127,7 +142,13 @@ static double spin(double count) {
 const struct cpu_tier TIER = {
     .name = TIER_NAME,
     .tile_lines = TILE_LINES,
+    .band_lines = BAND_LINES,
     .product = product,
+    .dot = dot,
+    .digitize = digitize,
+    .bounds = bounds,
+    .snap = snap,
+    .scale = scale_values,
     .norm = norm,
     .add = add,
     .gate = gate,

@@ -3,20 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/cpu.h"
-
-/* Reductions run over this many logical lanes, whatever the vector width. A "line" is one value
- * for each lane, and a "panel" is a run of lines: the weights of LANES outputs, input by input. */
-enum { LANES = 16 };
-
-/* Where a lane's value lies in a line. BF16 pairs lane i with lane i + 8 in one 32-bit word, so
- * that a shift and a mask widen a whole line. */
-static inline int line_slot(enum format format, int lane) {
-    return format == FORMAT_BF16 ? lane % 8 * 2 + lane / 8 : lane;
-}
-
-static inline size_t line_bytes(enum format format) {
-    return LANES * formats[format].size;
-}
+#include "kernels/cpu/dot.h"
 
 /* A stretch of the inputs whose lines are contiguous: all of them, or one page of the cache. */
 struct strip {
@@ -37,6 +24,9 @@ struct product {
     const struct strip *strips;
     int strip_count;
     bool resume; /* the chains continue from `out`, not from zero */
+    /* Only with FP8: the first panel's line of scales, or NULL. Then out = fma(sum, scale, out). */
+    const char *scales;
+    enum format scale_format;
 };
 
 /* A softmax-weighted sum over some positions, not yet divided by `sum`. The weights were
@@ -46,20 +36,36 @@ struct partial {
     float values[];
 };
 
+/* The least and the greatest of some values and zero. */
+struct bounds {
+    float low, high;
+};
+
 enum { TILE_ROWS = 6, TILE_PANELS = 4 };
 
 struct cpu_tier {
     const char *name;
     int tile_lines; /* how many lines of sums fit in registers */
+    int band_lines; /* the same for the integer product: the most rows times digits of a band */
 
     void (*product)(const struct product *product);
+    void (*dot)(const struct dot *dot);
+    /* Fills a row of a band from whole blocks of inputs. Their scales are `steps`, of which there
+     * is one per SHORTEST_SPAN inputs, or with NULL each block's peak over digits_largest. */
+    void (*digitize)(const struct band *band, int row, const float *in, const float *steps);
+    struct bounds (*bounds)(const float *in, int count);
+    /* out = (nearest(in / scale + zero) - zero) * scale; `out` may be `in` */
+    void (*snap)(float *out, const float *in, int count, enum format format, float scale,
+                 float zero);
+    /* values *= gains */
+    void (*scale)(float *values, const float *gains, int count);
     void (*norm)(float *out, const float *in, const float *weight, int count, float eps);
     void (*add)(float *sum, const float *term, int count);
     void (*gate)(float *out, const float *gate, const float *up, int count,
                  enum activation activation);
     /* Rotates the pairs (i, i + half) by `angles`: `half` cosines, then as many sines. */
     void (*rotate)(float *head, const float *angles, int half);
-    /* Rounds `count` values to `format`, in order. */
+    /* Rounds `count` values to a float format, in order. `out` may be `in`. */
     void (*narrow)(void *out, const float *in, int count, enum format format);
     /* Turns whole lines of scores into weights, and sets the `peak` and `sum` of `partial`. */
     void (*soften)(float *scores, int lines, float scale, struct partial *partial);

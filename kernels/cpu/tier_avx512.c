@@ -1,10 +1,12 @@
-/* AVX-512 F and BW. simd.h says what a tier defines. */
+/* AVX-512 F, BW and VNNI. simd.h says what a tier defines. */
 #include <immintrin.h>
 
 #define TIER cpu_tier_avx512
 #define TIER_NAME "avx512"
 #define WIDTH 16
 #define TILE_LINES 24
+#define BAND_LINES 8
+#define DOT_WHOLE_BYTES 1
 #include "kernels/cpu/simd.h"
 
 INLINE vec vec_splat(float x) {
@@ -40,6 +42,39 @@ INLINE vec vec_load_bf16(const char *line, int part) {
                        0x03028080, 0x07068080, 0x0B0A8080, 0x0F0E8080};
     __m512i twice = _mm512_broadcast_i64x4(_mm256_loadu_si256((const void *)line));
     return (vec)_mm512_shuffle_epi8(twice, (__m512i)pick);
+}
+
+INLINE vec vec_load_fp8(const char *line, int part) {
+    (void)part;
+    __m256i codes = _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)line));
+    return _mm512_cvtph_ps(_mm256_slli_epi16(codes, 7) & _mm256_set1_epi16(~0x4000));
+}
+
+INLINE ivec ivec_max(ivec a, ivec b) {
+    return (ivec)_mm512_max_epi32((__m512i)a, (__m512i)b);
+}
+
+INLINE int32_t ivec_largest(ivec x) {
+    return _mm512_reduce_max_epi32((__m512i)x);
+}
+
+INLINE ivec dot_start(enum format format, const int16_t starts[2]) {
+    __m512i factors = _mm512_set1_epi16(format == FORMAT_INT8 ? 16 : 1);
+    return (ivec)_mm512_madd_epi16((__m512i)ivec_splat_word(starts), factors);
+}
+
+INLINE ivec dot_add(enum format format, ivec sums, ivec weights, ivec digits) {
+    (void)format;
+    return (ivec)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)weights, (__m512i)digits);
+}
+
+INLINE ivec dot_end(ivec sums, int factor) {
+    return sums * factor;
+}
+
+INLINE ivec dot_look_up(ivec codes) {
+    static const uint8_t table[64] = {FP4_TABLE, FP4_TABLE, FP4_TABLE, FP4_TABLE};
+    return (ivec)_mm512_shuffle_epi8((__m512i)vec_load(table), (__m512i)codes);
 }
 
 #include "kernels/cpu/simd_tier.h"

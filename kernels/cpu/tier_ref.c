@@ -6,7 +6,7 @@ static float chain(const struct product *p, const float *in, int panel, int lane
     for (const struct strip *strip = p->strips; strip < p->strips + p->strip_count; strip++) {
         const char *line = strip->lines + panel * p->panel_stride;
         for (int k = 0; k < strip->depth; k++, line += line_bytes(p->format))
-            sum = fmaf(*in++, format_get(p->format, line, line_slot(p->format, lane)), sum);
+            sum = fmaf(*in++, line_get(p->format, line, lane), sum);
     }
     return sum;
 }
@@ -15,9 +15,114 @@ static void product(const struct product *p) {
     for (int row = 0; row < p->rows; row++) {
         float *out = p->out + row * p->out_stride;
         const float *in = p->in + row * p->in_stride;
-        for (int i = 0; i < p->panels * LANES; i++)
-            out[i] = chain(p, in, i / LANES, i % LANES, p->resume ? out[i] : 0);
+        for (int i = 0; i < p->panels * LANES; i++) {
+            float sum = chain(p, in, i / LANES, i % LANES, p->resume ? out[i] : 0);
+            const char *scales = p->scales ? p->scales + i / LANES * p->panel_stride : NULL;
+            out[i] = scales ? fmaf(sum, line_get(p->scale_format, scales, i % LANES), out[i]) : sum;
+        }
     }
+}
+
+static struct block_head *heads_of(const struct band *band, int block) {
+    return (struct block_head *)(band->data + block * band_block_bytes(band));
+}
+
+/* The first digit of a block's input `k`. A second lies STEP further. */
+static int8_t *digits_of(const struct band *band, int block, int row, int k) {
+    size_t step = ((size_t)k / STEP * band->rows + row) * band->digits * STEP;
+    return (int8_t *)(heads_of(band, block) + band->rows) + step + step_slot(k);
+}
+
+static int whole_weight(enum format format, const char *codes, int lane, int k) {
+    const char *word = codes + k / STEP * step_bytes(format) + (size_t)lane * 4;
+    if (format == FORMAT_INT8)
+        return (uint8_t)word[k % 2 * step_bytes(format) / 2 + k % STEP / 2] - 128;
+    return (int)(format_get(format, word, k % STEP) / kernel_unit(format));
+}
+
+static float dot_chain(const struct dot *job, int row, const char *panel, int lane, float out) {
+    const struct band *band = &job->band;
+    const struct panel_layout *layout = &job->layout;
+    for (int block = 0; block < band->blocks; block++) {
+        const int first = block * band->block;
+        const char *group = panel + first / layout->group * layout->group_bytes;
+        const struct block_head *head = heads_of(band, block) + row;
+        int32_t sum = 0;
+        for (int k = 0; k < band->block; k++) {
+            const int8_t *x = digits_of(band, block, row, k);
+            sum += (band->digits == 1 ? x[0] : x[0] * DIGIT_BASE + x[STEP]) *
+                   whole_weight(band->format, group + layout->codes_at, lane,
+                                first % layout->group + k);
+        }
+        float total = (float)sum;
+        if (layout->zeros_at)
+            total = fmaf(-line_get(ZEROS_FORMAT, group + layout->zeros_at, lane), head->sum, total);
+        float scale = layout->codes_at ? line_get(layout->scale_format, group, lane) : 1;
+        out = fmaf(total, scale * head->scale, out);
+    }
+    return out;
+}
+
+static void dot(const struct dot *job) {
+    for (int row = 0; row < job->band.rows; row++) {
+        float *out = job->out + row * job->out_stride;
+        for (int i = 0; i < job->panels * LANES; i++)
+            out[i] = dot_chain(job, row, job->weights + i / LANES * job->layout.bytes, i % LANES,
+                               out[i]);
+    }
+}
+
+/* NaN if any value is. */
+static float peak_of(const float *in, int count) {
+    float peak = 0;
+    for (int i = 0; i < count; i++)
+        peak = float_to_bits(fabsf(in[i])) > float_to_bits(peak) ? fabsf(in[i]) : peak;
+    return peak;
+}
+
+static void digitize_block(const struct band *band, int block, int row, const float *in,
+                           float scale) {
+    struct block_head head = {.scale = scale};
+    for (int k = 0; k < band->block; k++) {
+        float x = in[k] * block_inverse(scale);
+        int whole = isnan(x) ? 0 : (int)rintf(x);
+        int first = band->digits == 1 ? whole : (int)rintf((float)whole / DIGIT_BASE);
+        const int digits[2] = {first, whole - first * DIGIT_BASE};
+        for (size_t d = 0; d < (size_t)band->digits; d++) {
+            int16_t *start = &head.starts[d][k % STEP / (STEP / 2)];
+            *start = (int16_t)(*start - dot_offset(band->format) * digits[d]);
+            digits_of(band, block, row, k)[d * STEP] = (int8_t)digits[d];
+        }
+        head.sum += (float)whole;
+    }
+    heads_of(band, block)[row] = head;
+}
+
+static void digitize(const struct band *band, int row, const float *in, const float *steps) {
+    for (int block = 0; block < band->blocks; block++, in += band->block)
+        digitize_block(band, block, row, in,
+                       steps ? steps[block * band->block / SHORTEST_SPAN]
+                             : peak_of(in, band->block) / digits_largest(band->digits));
+}
+
+static struct bounds bounds(const float *in, int count) {
+    struct bounds found = {0};
+    for (int i = 0; i < count; i++) {
+        found.low = in[i] < found.low ? in[i] : found.low;
+        found.high = in[i] > found.high ? in[i] : found.high;
+    }
+    return found;
+}
+
+static void snap(float *out, const float *in, int count, enum format format, float scale,
+                 float zero) {
+    for (int i = 0; i < count; i++)
+        out[i] = (grid_round(formats[format].grid, in[i] / scale + zero) - zero) * scale;
+}
+
+static void scale_values(float *values, const float *gains, int count) {
+    for (int i = 0; i < count; i++)
+        values[i] *= gains[i];
 }
 
 static void norm(float *out, const float *in, const float *weight, int count, float eps) {
@@ -89,7 +194,13 @@ static double spin(double count) {
 const struct cpu_tier cpu_tier_ref = {
     .name = "ref",
     .tile_lines = 1,
+    .band_lines = MOST_BAND_ROWS,
     .product = product,
+    .dot = dot,
+    .digitize = digitize,
+    .bounds = bounds,
+    .snap = snap,
+    .scale = scale_values,
     .norm = norm,
     .add = add,
     .gate = gate,

@@ -16,3 +16,21 @@ void check_scalars(uint64_t seed);
 /* Whole operations against plain loops in double precision, and against themselves with other
  * tiers, threads and batches. */
 void check_operations(const struct cpu_tier *tier, uint64_t seed);
+
+/* What those checks share. */
+struct buffer random_buffer(struct backend *b, int rows, int width, uint64_t seed);
+bool same_bits(const struct buffer *a, const struct buffer *b);
+
+/* How a run is divided, which must not show in its result. */
+struct division {
+    struct backend *b;
+    int most_rows;
+};
+
+void multiply_divided(struct division d, const struct buffer *out, const struct buffer *in,
+                      struct rounding rounding, const struct matrix *matrix,
+                      const struct buffer *bias);
+
+/* Each round has its own pair of weight format and rounding. */
+extern const int quantized_rounds;
+bool check_quantized(struct backend *one, struct backend *many, int round, uint64_t seed);

@@ -10,7 +10,7 @@ static void *must(void *pointer) {
     return pointer;
 }
 
-static struct buffer random_buffer(struct backend *b, int rows, int width, uint64_t seed) {
+struct buffer random_buffer(struct backend *b, int rows, int width, uint64_t seed) {
     struct buffer buffer = {.rows = rows, .width = width};
     b->ops->buffer_init(b, &buffer);
     must(buffer.data);
@@ -26,7 +26,7 @@ static struct buffer rows_from(struct buffer buffer, int first) {
     return buffer;
 }
 
-static bool same_bits(const struct buffer *a, const struct buffer *b) {
+bool same_bits(const struct buffer *a, const struct buffer *b) {
     for (int row = 0; row < a->rows; row++)
         if (memcmp((char *)buffer_row(a, row), (char *)buffer_row(b, row),
                    a->width * sizeof(float)))
@@ -34,11 +34,15 @@ static bool same_bits(const struct buffer *a, const struct buffer *b) {
     return true;
 }
 
-/* How a run is divided, which must not show in its result. */
-struct division {
-    struct backend *b;
-    int most_rows;
-};
+void multiply_divided(struct division d, const struct buffer *out, const struct buffer *in,
+                      struct rounding rounding, const struct matrix *matrix,
+                      const struct buffer *bias) {
+    for (int row = 0, rows; row < in->rows; row += rows) {
+        rows = min_int(d.most_rows, in->rows - row);
+        struct buffer to = rows_from(*out, row), from = rows_from(*in, row);
+        d.b->ops->matmul(d.b, &to, &from, rounding, matrix, bias, rows);
+    }
+}
 
 struct matmul_case {
     int rows, outputs, inputs;
@@ -56,11 +60,7 @@ static struct buffer run_matmul(const struct matmul_case *c, struct division d, 
                               (char *)c->weights + formats[c->format].size * first * c->inputs);
     }
     struct buffer out = random_buffer(d.b, c->rows, c->outputs, seed);
-    for (int row = 0, rows; row < c->rows; row += rows) {
-        rows = min_int(d.most_rows, c->rows - row);
-        struct buffer to = rows_from(out, row), from = rows_from(c->in, row);
-        d.b->ops->matmul(d.b, &to, &from, (struct rounding){0}, &matrix, &c->bias, rows);
-    }
+    multiply_divided(d, &out, &c->in, (struct rounding){0}, &matrix, &c->bias);
     return out;
 }
 
@@ -102,6 +102,7 @@ struct attention_case {
     struct row rows[2 * MOST_ROWS];
     int32_t pages[2][MOST_PAGES];
     struct buffer qkv;
+    float scales[2][2][2]; /* in use as [layers][keys, values][kv_heads] */
 };
 
 static struct buffer run_attention(const struct attention_case *c, struct division d) {
@@ -110,6 +111,8 @@ static struct buffer run_attention(const struct attention_case *c, struct divisi
                                   .layer = 1,
                                   .window = c->window,
                                   .scale = 0.7f};
+    if (c->shape.format == FORMAT_FP8)
+        d.b->ops->cache_scale(d.b, attention.cache, &c->scales[0][0][0]);
     struct buffer out = random_buffer(d.b, c->count, c->shape.heads * c->shape.head_dim, 0);
     for (int row = 0, rows; row < c->count; row += rows) {
         rows = min_int(d.most_rows, c->count - row);
@@ -121,11 +124,14 @@ static struct buffer run_attention(const struct attention_case *c, struct divisi
     return out;
 }
 
-/* The nearest value that the format holds. */
-static float format_round(enum format format, float value) {
-    char code[sizeof value];
-    format_set(format, code, 0, value);
-    return format_get(format, code, 0);
+/* What the cache gives back for value `index` of a row of `qkv`, in layer 1. */
+static double cached(const struct attention_case *c, const float *qkv, size_t index) {
+    const struct kv_shape *s = &c->shape;
+    const float *scales = &c->scales[0][0][0] + (ptrdiff_t)2 * s->kv_heads;
+    float scale = s->format == FORMAT_FP8 ? scales[index / s->head_dim - s->heads] : 1;
+    char code[sizeof(float)];
+    format_set(s->format, code, 0, qkv[index] / scale);
+    return (double)format_get(s->format, code, 0) * scale;
 }
 
 static bool head_is_right(const struct attention_case *c, const struct buffer *out, int row,
@@ -139,11 +145,11 @@ static bool head_is_right(const struct attention_case *c, const struct buffer *o
         const float *kv = buffer_row(&c->qkv, other);
         double score = 0;
         for (int i = 0; i < s->head_dim; i++)
-            score += (double)buffer_row(&c->qkv, row)[head * s->head_dim + i] *
-                     format_round(s->format, kv[key + i]);
+            score +=
+                (double)buffer_row(&c->qkv, row)[head * s->head_dim + i] * cached(c, kv, key + i);
         total += exp(0.7 * score);
         for (int i = 0; i < s->head_dim; i++)
-            sums[i] += exp(0.7 * score) * format_round(s->format, kv[value + i]);
+            sums[i] += exp(0.7 * score) * cached(c, kv, value + i);
     }
     for (int i = 0; i < s->head_dim; i++)
         if (!(fabs(sums[i] / total - buffer_row(out, row)[head * s->head_dim + i]) < 1e-5))
@@ -153,12 +159,14 @@ static bool head_is_right(const struct attention_case *c, const struct buffer *o
 
 static bool check_attention(struct backend *one, struct backend *many, int round, uint64_t seed) {
     static struct attention_case c;
-    c.shape = (struct kv_shape){round % PLAIN_FORMATS, .layers = 2, .pages = 2 * MOST_PAGES,
+    c.shape = (struct kv_shape){round % FLOAT_FORMATS, .layers = 2, .pages = 2 * MOST_PAGES,
                                 .max_rows = 2 * MOST_ROWS};
     c.shape.kv_heads = random_int(&seed, 1, 2);
-    c.shape.heads = c.shape.kv_heads * random_int(&seed, 1, round % 4 ? 3 : 8);
+    c.shape.heads = c.shape.kv_heads * random_int(&seed, 1, round % 5 ? 3 : 8);
     c.shape.head_dim = random_int(&seed, 2, 50);
-    c.window = round % 2 ? random_int(&seed, 1, round % 4 == 1 ? 20 : 400) : 0;
+    c.window = round % 3 ? random_int(&seed, 1, round % 3 == 1 ? 20 : 400) : 0;
+    for (int i = 0; i < 8; i++) /* some saturate */
+        c.scales[i / 4][i / 2 % 2][i % 2] = (float)random_int(&seed, 1, 9) / 1000;
     c.count = 0;
     for (int sequence = 0; sequence < 2; sequence++) {
         int length = sequence ? random_int(&seed, 1, 70) : random_int(&seed, 500, MOST_ROWS);
@@ -179,10 +187,11 @@ static bool check_attention(struct backend *one, struct backend *many, int round
 }
 
 static bool holds(bool (*check)(struct backend *, struct backend *, int, uint64_t),
-                  const struct cpu_tier *tier, int rounds, uint64_t seed) {
+                  const struct cpu_tier *tier, int rounds, int reference_rounds, uint64_t seed) {
     bool ok = true;
     for (int round = 0; ok && round < rounds; round++) {
-        struct backend *one = must(cpu_backend_new(round < 3 ? &cpu_tier_ref : tier, 1));
+        struct backend *one =
+            must(cpu_backend_new(round < reference_rounds ? &cpu_tier_ref : tier, 1));
         struct backend *many = must(cpu_backend_new(tier, random_int(&seed, 2, 5)));
         ok = check(one, many, round, seed);
         one->ops->free(one);
@@ -192,8 +201,10 @@ static bool holds(bool (*check)(struct backend *, struct backend *, int, uint64_
 }
 
 void check_operations(const struct cpu_tier *tier, uint64_t seed) {
-    report(holds(check_matmul, tier, 24, seed),
+    report(holds(check_matmul, tier, 24, PLAIN_FORMATS, seed),
            "%s matmul is right, and the same for any rows and threads", tier->name);
-    report(holds(check_attention, tier, 12, seed),
+    report(holds(check_quantized, tier, quantized_rounds, quantized_rounds, seed),
+           "%s quantized matmul is right, and the same for any rows and threads", tier->name);
+    report(holds(check_attention, tier, 12, FLOAT_FORMATS, seed),
            "%s attention is right, and the same for any rows and threads", tier->name);
 }

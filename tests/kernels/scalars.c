@@ -28,9 +28,30 @@ static bool codec_is_exact(float (*decode)(uint16_t), uint16_t (*encode)(float),
     return true;
 }
 
+/* The same for a format of a few bits, which saturates at its code `largest`. */
+static bool minifloat_is_exact(float (*decode)(uint8_t), uint8_t (*encode)(float),
+                               int exponent_bits, int fraction_bits, int largest) {
+    const int sign = 1 << (exponent_bits + fraction_bits), bias = (1 << (exponent_bits - 1)) - 1;
+    float low = 0;
+    for (int code = 1; code <= largest; code++) {
+        int exponent = code >> fraction_bits, fraction = code % (1 << fraction_bits);
+        float high = ldexpf((float)(fraction + (exponent ? 1 << fraction_bits : 0)),
+                            (exponent ? exponent : 1) - bias - fraction_bits);
+        float tie = (low + high) / 2;
+        if (decode((uint8_t)code) != high || decode((uint8_t)(code + sign)) != -high ||
+            encode(-high) != code + sign || encode(tie) != code - code % 2 ||
+            encode(nextafterf(tie, low)) != code - 1 || encode(nextafterf(tie, high)) != code)
+            return false;
+        low = high;
+    }
+    return encode(INFINITY) == largest && encode(-1e9f) == largest + sign;
+}
+
 void check_scalars(uint64_t seed) {
     report(codec_is_exact(f16_decode, f16_encode, 10), "f16 codec");
     report(codec_is_exact(bf16_decode, bf16_encode, 7), "bf16 codec");
+    report(minifloat_is_exact(fp8_decode, fp8_encode, 4, 3, 126), "fp8 codec");
+    report(minifloat_is_exact(fp4_decode, fp4_encode, 2, 1, 7), "fp4 codec");
     report(f16_decode(f16_encode(1e9f)) == 65504 && f16_decode(f16_encode(-FLT_MAX)) == -65504 &&
                isnan(f16_decode(f16_encode(NAN))),
            "f16 saturates, and keeps NaN");

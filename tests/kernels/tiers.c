@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "kernels/cpu/pack.h"
 #include "tests/kernels/check.h"
 
 enum { REGION = 16384, ROUNDS = 150 };
@@ -28,7 +29,7 @@ static void product_case(const struct cpu_tier *tier, struct arena *a, uint64_t 
         .in_stride = random_int(&seed, 120, 130),
         .rows = random_int(&seed, 1, 20),
         .panels = random_int(&seed, 1, 11),
-        .format = random_int(&seed, 0, PLAIN_FORMATS - 1),
+        .format = random_int(&seed, 0, FLOAT_FORMATS - 1),
         .strips = strips,
         .strip_count = random_int(&seed, 1, 3),
         .resume = random_int(&seed, 0, 1),
@@ -40,7 +41,91 @@ static void product_case(const struct cpu_tier *tier, struct arena *a, uint64_t 
     for (int i = 0; i < p.strip_count; i++)
         strips[i] = (struct strip){a->weights + random_int(&seed, 0, 80) * line_bytes(p.format),
                                    random_int(&seed, 1, 40), 512};
+    if (p.format == FORMAT_FP8 && !p.resume && random_int(&seed, 0, 1)) {
+        p.scale_format = random_int(&seed, 0, FLOAT_FORMATS - 1);
+        p.scales = a->weights + 124 * line_bytes(p.format);
+        for (int i = 0; i < p.panels * LANES; i++)
+            format_set(p.scale_format, (char *)p.scales + i / LANES * p.panel_stride, i % LANES,
+                       a->more[i]);
+    }
     tier->product(&p);
+}
+
+/* Every tier takes this many rows times digits. The product's check covers taller bands. */
+enum { BAND_LINES = 6, MOST_INPUTS = 256 };
+
+/* A third of the bands hold only the extreme digits, at which a sum would first overflow. */
+static struct band random_band(const struct cpu_tier *tier, struct arena *a, uint64_t *seed) {
+    struct band band = {.data = (char *)somewhere(a->more, seed), .digits = random_int(seed, 1, 2)};
+    const bool given = random_int(seed, 0, 1);
+    const int extreme = random_int(seed, -2, 3);
+    band.format = random_int(seed, FLOAT_FORMATS, FORMAT_COUNT - 1);
+    band.rows = random_int(seed, 1, BAND_LINES / band.digits);
+    band.block = dot_longest_block(band.format, given);
+    band.block >>= band.block > SHORTEST_SPAN && !random_int(seed, 0, 2);
+    band.blocks = random_int(seed, 1, MOST_INPUTS / band.block);
+    float steps[MOST_INPUTS / SHORTEST_SPAN], in[MOST_INPUTS];
+    for (int row = 0; row < band.rows; row++) {
+        for (int k = 0; k < MOST_INPUTS; k++) {
+            int whole = extreme == 1 ? 127 : extreme == 2 ? -128 : random_int(seed, -128, 127);
+            steps[k / SHORTEST_SPAN] = 0.3f;
+            in[k] = given || extreme == 1 || extreme == 2 ? (float)whole * 0.3f
+                                                          : a->in[row * MOST_INPUTS + k];
+        }
+        tier->digitize(&band, row, in, given ? steps : NULL);
+    }
+    return band;
+}
+
+static void digitize_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
+    const float odd[] = {0, 1e-40f, 3e38f, INFINITY, NAN};
+    const float value = odd[random_int(&seed, 0, 4)];
+    for (int k = random_int(&seed, 0, 64); k < 128; k++)
+        a->in[k] = value;
+    random_band(tier, a, &seed);
+}
+
+static void dot_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
+    struct dot job = {.band = random_band(tier, a, &seed), .weights = a->weights, .ahead = 512};
+    struct matrix matrix = {.format = job.band.format, .inputs = job.band.blocks * job.band.block};
+    matrix.group = job.band.block * random_int(&seed, 0, 3);
+    matrix.scale_format = random_int(&seed, 0, FLOAT_FORMATS - 1);
+    matrix.has_zeros = matrix.format != FORMAT_FP4 && random_int(&seed, 0, 1);
+    job.layout = matrix_layout(&matrix);
+    job.panels = random_int(&seed, 1, 11);
+    job.out = somewhere(a->out, &seed);
+    job.out_stride = job.panels * LANES + random_int(&seed, 0, 9);
+    const int extremes[] = {0x00, 0x77, 0xFF}, kind = random_int(&seed, 0, 5);
+    for (size_t at = 0; at < job.panels * job.layout.bytes; at += job.layout.group_bytes) {
+        for (size_t i = job.layout.codes_at; i < job.layout.group_bytes; i++)
+            a->weights[at + i] = (char)(kind < 3 ? extremes[kind] : random_int(&seed, 0, 255));
+        for (int lane = 0; job.layout.codes_at && lane < LANES; lane++)
+            format_set(matrix.scale_format, a->weights + at, lane, random_float(&seed));
+        for (int lane = 0; job.layout.zeros_at && lane < LANES; lane++)
+            format_set(ZEROS_FORMAT, a->weights + at + job.layout.zeros_at, lane,
+                       (float)random_int(&seed, -128, 127));
+    }
+    tier->dot(&job);
+}
+
+static void bounds_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
+    struct bounds bounds = tier->bounds(a->in + 1, random_int(&seed, 1, 70));
+    memcpy(a->out, &bounds, sizeof bounds);
+}
+
+static void snap_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
+    float *out = somewhere(a->out, &seed);
+    int count = random_int(&seed, 1, 700);
+    enum format format = random_int(&seed, PLAIN_FORMATS, FORMAT_COUNT - 1);
+    float scale = ldexpf(seed >> 40 & 1 ? 1 : fabsf(a->more[0]) + 1, random_int(&seed, -9, 9));
+    for (int i = 0; i < count; i += 2) /* many exact ties */
+        a->in[i] = float_from_bits(float_to_bits(a->in[i]) & 0xFFF80000);
+    tier->snap(out, a->in, count, format, scale, (float)random_int(&seed, -1, 1) * 5);
+}
+
+static void scale_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
+    float *values = somewhere(a->out, &seed);
+    tier->scale(values, a->in + 1, random_int(&seed, 1, 700));
 }
 
 static void norm_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
@@ -72,7 +157,7 @@ static void narrow_case(const struct cpu_tier *tier, struct arena *a, uint64_t s
         uint32_t bits = float_to_bits(ldexpf(a->in[i], random_int(&seed, -28, 18)));
         a->in[i] = float_from_bits(i % 2 ? bits : bits & 0xFFFFF000);
     }
-    tier->narrow(a->weights + 6, a->in, count, random_int(&seed, 0, PLAIN_FORMATS - 1));
+    tier->narrow(a->weights + 6, a->in, count, random_int(&seed, 0, FLOAT_FORMATS - 1));
 }
 
 static void soften_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
@@ -95,9 +180,11 @@ static const struct {
     const char *name;
     kernel_case *run;
 } cases[] = {
-    {"product", product_case}, {"norm", norm_case},     {"add", add_case},
-    {"gate", gate_case},       {"rotate", rotate_case}, {"narrow", narrow_case},
-    {"soften", soften_case},   {"merge", merge_case},
+    {"product", product_case},   {"norm", norm_case},     {"add", add_case},
+    {"gate", gate_case},         {"rotate", rotate_case}, {"narrow", narrow_case},
+    {"soften", soften_case},     {"merge", merge_case},   {"dot", dot_case},
+    {"digitize", digitize_case}, {"bounds", bounds_case}, {"snap", snap_case},
+    {"scale", scale_case},
 };
 
 static double timed(kernel_case *run, const struct cpu_tier *tier, struct arena *a, uint64_t seed) {

@@ -5,8 +5,14 @@
 #include <simde/arm/neon/bsl.h>
 #include <simde/arm/neon/cgt.h>
 #include <simde/arm/neon/clt.h>
+#include <simde/arm/neon/dot.h>
 #include <simde/arm/neon/dup_n.h>
 #include <simde/arm/neon/fma.h>
+#include <simde/arm/neon/ld1.h>
+#include <simde/arm/neon/max.h>
+#include <simde/arm/neon/maxv.h>
+#include <simde/arm/neon/movl.h>
+#include <simde/arm/neon/qtbl.h>
 
 /* SIMDe's half precision does not round ties to even, as Arm does. F16C's does. */
 #undef vld1_u16

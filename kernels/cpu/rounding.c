@@ -1,0 +1,161 @@
+#include "kernels/cpu/rounding.h"
+
+#include <float.h>
+#include <math.h>
+
+/* The span of SCALING_BLOCKS beside float weights, which it only makes less exact. */
+enum { FLOATS_BLOCK = 32 };
+
+/* Floats of a thread's working row: the inputs up to a whole block, then their steps. */
+static size_t working_values(int inputs) {
+    return (size_t)ceil_div(inputs, LONGEST_BLOCK) * LONGEST_BLOCK;
+}
+
+static size_t working_stride(int inputs) {
+    return padded_stride((int)(working_values(inputs) + working_values(inputs) / SHORTEST_SPAN));
+}
+
+/* Digits and their heads take less room than floats. */
+bool rounding_reserve(struct cpu *cpu, const struct matrix *matrix) {
+    if (matrix->inputs <= cpu->widest_inputs)
+        return true;
+    size_t row_bytes = working_stride(matrix->inputs) * sizeof(float);
+    char *memory = memory_take(&cpu->memory, (ROUNDED_ROWS + cpu->threads) * row_bytes);
+    if (!memory)
+        return false;
+    cpu->working_rows = (float *)memory;
+    cpu->rounded = memory + cpu->threads * row_bytes;
+    cpu->widest_inputs = matrix->inputs;
+    return true;
+}
+
+static float peak_of(struct bounds bounds) {
+    return bounds.high > -bounds.low ? bounds.high : -bounds.low;
+}
+
+/* The power of two under which the peak lands from 3.5 up to 7, as compressed-tensors has it. */
+static float mx_scale(float peak) {
+    return float_from_bits((float_to_bits(peak) + (1 << 21)) & 0x7F800000) / 4;
+}
+
+/* Sets the scale and zero of one span. `outer` is NVFP4's scale of scales. */
+static void fit_span(struct rounding *rounding, struct bounds bounds, float outer) {
+    const struct grid grid = formats[rounding->format].grid;
+    const float range = grid.highest - grid.lowest, peak = peak_of(bounds);
+    if (rounding->scaling == SCALING_BLOCKS)
+        rounding->scale = peak / grid.highest;
+    else if (rounding->scaling == SCALING_DYNAMIC)
+        rounding->scale = peak / (range / 2);
+    else if (rounding->scaling == SCALING_ASYMMETRIC)
+        rounding->scale = (bounds.high - bounds.low) / range;
+    else if (rounding->scaling == SCALING_MXFP4)
+        rounding->scale = mx_scale(peak);
+    else
+        rounding->scale = grid_round(formats[FORMAT_FP8].grid, peak / FP4_LARGEST / outer) * outer;
+    rounding->scale = rounding->scale < FLT_MIN ? FLT_MIN : rounding->scale;
+    if (rounding->scaling == SCALING_ASYMMETRIC)
+        rounding->zero = grid_round(grid, grid.lowest - bounds.low / rounding->scale);
+}
+
+/* `steps`, if wanted, get what each SHORTEST_SPAN of the results are whole multiples of. */
+static void round_row(const struct cpu_tier *tier, float *out, float *steps, const float *in,
+                      int count, struct rounding rounding) {
+    const int span = rounding.span ? rounding.span : count;
+    float outer = rounding.scale;
+    if (rounding.scaling == SCALING_NVFP4 && !outer)
+        outer = fmaxf(peak_of(tier->bounds(in, count)) / (FP4_LARGEST * FP8_LARGEST), FLT_MIN);
+    for (int first = 0; first < count; first += span) {
+        int length = min_int(span, count - first);
+        if (rounding.scaling != SCALING_STATIC)
+            fit_span(&rounding, tier->bounds(in + first, length), outer);
+        tier->snap(out + first, in + first, length, rounding.format, rounding.scale, rounding.zero);
+        for (int k = first; steps && k < first + length; k += SHORTEST_SPAN)
+            steps[k / SHORTEST_SPAN] = rounding.scale * formats[rounding.format].grid.step;
+    }
+}
+
+struct rounder {
+    const struct cpu *cpu;
+    const struct buffer *in;
+    const struct matrix *matrix;
+    struct rounding rounding;
+    struct inputs inputs;
+};
+
+static void round_rows(void *context, int first, int end, int thread) {
+    (void)thread;
+    const struct rounder *job = context;
+    for (int row = first; row < end; row++)
+        round_row(job->cpu->tier, buffer_row(&job->inputs.floats, row), NULL,
+                  buffer_row(job->in, row), job->matrix->inputs, job->rounding);
+}
+
+/* Whether the digits' own rounding is not the one that was asked for. */
+static bool rounds_first(struct rounding rounding) {
+    return rounding.scaling != SCALING_NONE && rounding.scaling != SCALING_BLOCKS;
+}
+
+/* Whether that leaves whole multiples of a step, which digits then hold exactly. */
+static bool gives_steps(struct rounding rounding) {
+    return rounds_first(rounding) && rounding.format != FORMAT_FP8;
+}
+
+static void digitize_rows(void *context, int first, int end, int thread) {
+    const struct rounder *job = context;
+    const struct matrix *matrix = job->matrix;
+    const int count = matrix->inputs, padded = job->inputs.digits.blocks * job->inputs.digits.block;
+    float *working = job->cpu->working_rows + thread * working_stride(count);
+    float *steps = gives_steps(job->rounding) ? working + working_values(count) : NULL;
+    for (int row = first; row < end; row++) {
+        const float *in = buffer_row(job->in, row);
+        if (matrix->order || padded > count) {
+            for (int k = 0; k < count; k++)
+                working[k] = in[matrix->order ? matrix->order[k] : k];
+            memset(working + count, 0, (padded - count) * sizeof *working);
+            in = working;
+        }
+        if (rounds_first(job->rounding)) {
+            round_row(job->cpu->tier, working, steps, in, count, job->rounding);
+            in = working;
+        }
+        struct band band = band_of(&job->inputs, row);
+        job->cpu->tier->digitize(&band, row % job->inputs.digits.rows, in, steps);
+    }
+}
+
+/* The bands share the rows evenly. Nothing else here depends on the row count or the tier. */
+static struct band plan_bands(const struct rounder *job) {
+    const struct rounding rounding = job->rounding;
+    const struct matrix *matrix = job->matrix;
+    bool fit_a_byte =
+        rounding.scaling == SCALING_BLOCKS ||
+        (gives_steps(rounding) && rounding.scaling != SCALING_ASYMMETRIC && !rounding.zero);
+    struct band band = {
+        .data = job->cpu->rounded,
+        .format = matrix->format,
+        .digits = fit_a_byte ? 1 : 2,
+        .block = dot_longest_block(matrix->format, gives_steps(rounding)),
+    };
+    while (matrix->group % band.block || (gives_steps(rounding) && rounding.span % band.block))
+        band.block /= 2;
+    band.blocks = ceil_div(matrix->inputs, band.block);
+    int rows = job->in->rows;
+    band.rows = ceil_div(rows, ceil_div(rows, job->cpu->tier->band_lines / band.digits));
+    return band;
+}
+
+struct inputs round_inputs(struct cpu *cpu, const struct buffer *in, struct rounding rounding,
+                           const struct matrix *matrix) {
+    struct rounder job = {cpu, in, matrix, rounding, .inputs.floats = *in};
+    if ((int)matrix->format >= FLOAT_FORMATS) {
+        job.inputs.digits = plan_bands(&job);
+        pool_run(cpu->pool, in->rows, digitize_rows, &job);
+    } else if (rounding.scaling != SCALING_NONE) {
+        if (rounding.scaling == SCALING_BLOCKS)
+            job.rounding = (struct rounding){SCALING_BLOCKS, FORMAT_INT8, .span = FLOATS_BLOCK};
+        job.inputs.floats.data = (float *)cpu->rounded;
+        job.inputs.floats.stride = padded_stride(matrix->inputs);
+        pool_run(cpu->pool, in->rows, round_rows, &job);
+    }
+    return job.inputs;
+}
