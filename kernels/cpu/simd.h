@@ -33,7 +33,6 @@ INLINE vec vec_min(vec a, vec b);        /* a < b ? a : b */
 INLINE vec vec_load_f16(const void *values);
 INLINE void vec_store_f16(void *values, vec x);
 INLINE vec vec_load_bf16(const char *line, int part); /* undoes line_slot */
-INLINE vec vec_load_fp8(const char *line, int part);  /* in kernel_unit */
 INLINE ivec ivec_max(ivec a, ivec b);
 INLINE int32_t ivec_largest(ivec x);
 
@@ -81,23 +80,40 @@ INLINE void vec_store_upto(float *values, vec x, int count) {
             values[i] = x[i];
 }
 
+typedef uint16_t line_halves __attribute__((vector_size(LANES * 2)));
+INLINE void widen_bytes(line_halves *out, const char *line); /* keeping their signs */
+
+/* A part of a line of a plain format. */
 INLINE vec vec_load_line(enum format format, const char *line, int part) {
     if (format == FORMAT_BF16)
         return vec_load_bf16(line, part);
-    if (format == FORMAT_FP8)
-        return vec_load_fp8(line, part);
     const char *values = line + formats[format].size * part * WIDTH;
     return format == FORMAT_F16 ? vec_load_f16(values) : vec_load(values);
 }
 
-/* Some parts of a line whose format is known only at run time. */
-INLINE void vec_load_parts(vec *out, enum format format, const char *line, int first, int count) {
-    UNROLL(known, FLOAT_FORMATS)
-        if ((int)format == known || known == FLOAT_FORMATS - 1) {
-            UNROLL(i, count)
-                out[i] = vec_load_line(known, line, first + i);
-            return;
-        }
+/* A whole line of any float format. */
+INLINE void vec_load_parts(vec parts[PARTS], enum format format, const char *line) {
+    line_halves halves;
+    if (format == FORMAT_FP8) {
+        widen_bytes(&halves, line);
+        halves = halves << 7 & 0xBFFF; /* see FP8_AS_F16 */
+        __asm__("" : "+m"(halves)); /* x86 converts twice as fast from memory as from registers */
+        line = (const char *)&halves;
+    }
+    UNROLL(part, PARTS)
+        parts[part] = vec_load_line(format == FORMAT_FP8 ? FORMAT_F16 : format, line, part);
+}
+
+/* The same for a format that is known only at run time. */
+INLINE void vec_load_scales(vec parts[PARTS], enum format format, const char *line) {
+    if (format == FORMAT_BF16)
+        vec_load_parts(parts, FORMAT_BF16, line);
+    else if (format == FORMAT_FP8)
+        vec_load_parts(parts, FORMAT_FP8, line);
+    else if (format == FORMAT_F16)
+        vec_load_parts(parts, FORMAT_F16, line);
+    else
+        vec_load_parts(parts, FORMAT_F32, line);
 }
 
 /* grid_round, lane by lane. */

@@ -82,16 +82,16 @@ INLINE void dot_finish(dot_sums sums, struct dot_shape s, const struct dot *job,
             *total = vec_fma(-zeros, vec_splat(at.heads[i / s.parts].sum), *total);
         }
     if (layout->codes_at)
-        vec_load_parts(scales, layout->scale_format, at.group, part, s.parts);
+        vec_load_scales(scales, layout->scale_format, at.group);
     else
-        UNROLL(p, s.parts)
+        UNROLL(p, PARTS)
             scales[p] = vec_splat(1);
     float *out = at.out + part * WIDTH;
     UNROLL(row, s.rows) {
         const vec scale = vec_splat(at.heads[row].scale);
         UNROLL(p, s.parts)
             vec_store(out + p * WIDTH,
-                      vec_fma(totals[row][p], scales[p] * scale, vec_load(out + p * WIDTH)));
+                      vec_fma(totals[row][p], scales[part + p] * scale, vec_load(out + p * WIDTH)));
         out += job->out_stride;
     }
 }

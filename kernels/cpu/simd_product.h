@@ -22,8 +22,8 @@ INLINE void tile_step(tile_sums sums, enum format format, int rows, int panels, 
             c = rows < columns ? i / rows : i % columns;
         if (c == 0)
             x[r] = vec_splat(in[r * in_stride]);
-        if (r == 0)
-            weights[c] = vec_load_line(format, line + c / PARTS * line_gap, c % PARTS);
+        if (r == 0 && c % PARTS == 0)
+            vec_load_parts(weights + c, format, line + c / PARTS * line_gap);
         sums[r][c] = vec_fma(x[r], weights[c], sums[r][c]);
     }
 }
@@ -56,8 +56,8 @@ INLINE void tile_scale(tile_sums sums, int rows, int panels, const struct produc
                        struct tile tile) {
     UNROLL(p, panels) {
         vec scales[PARTS];
-        vec_load_parts(scales, job->scale_format,
-                       job->scales + (tile.panel + p * tile.spread) * job->panel_stride, 0, PARTS);
+        vec_load_scales(scales, job->scale_format,
+                        job->scales + (tile.panel + p * tile.spread) * job->panel_stride);
         UNROLL(i, rows * PARTS) {
             int r = i / PARTS, c = p * PARTS + i % PARTS;
             sums[r][c] =

@@ -38,11 +38,8 @@ INLINE vec vec_load_bf16(const char *line, int part) {
     return (vec)(part ? pairs & 0xFFFF0000 : pairs << 16);
 }
 
-INLINE vec vec_load_fp8(const char *line, int part) {
-    __m256i codes = _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)line));
-    __m256i halves = _mm256_slli_epi16(codes, 7) & _mm256_set1_epi16(~0x4000);
-    return _mm256_cvtph_ps(part ? _mm256_extracti128_si256(halves, 1)
-                                : _mm256_castsi256_si128(halves));
+INLINE void widen_bytes(line_halves *out, const char *line) {
+    *out = (line_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)line));
 }
 
 INLINE ivec ivec_max(ivec a, ivec b) {

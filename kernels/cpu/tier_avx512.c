@@ -44,10 +44,8 @@ INLINE vec vec_load_bf16(const char *line, int part) {
     return (vec)_mm512_shuffle_epi8(twice, (__m512i)pick);
 }
 
-INLINE vec vec_load_fp8(const char *line, int part) {
-    (void)part;
-    __m256i codes = _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)line));
-    return _mm512_cvtph_ps(_mm256_slli_epi16(codes, 7) & _mm256_set1_epi16(~0x4000));
+INLINE void widen_bytes(line_halves *out, const char *line) {
+    *out = (line_halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)line));
 }
 
 INLINE ivec ivec_max(ivec a, ivec b) {

@@ -38,11 +38,10 @@ INLINE vec vec_load_bf16(const char *line, int part) {
     return (vec)(part / 2 ? pairs & 0xFFFF0000 : pairs << 16);
 }
 
-INLINE vec vec_load_fp8(const char *line, int part) {
-    typedef uint16_t halves __attribute__((vector_size(16)));
-    halves codes = (halves)vmovl_s8(vld1_s8((const int8_t *)line + part / 2 * 8));
-    codes = codes << 7 & 0xBFFF;
-    return vec_load_f16((const char *)&codes + part % 2 * 8);
+INLINE void widen_bytes(line_halves *out, const char *line) {
+    const int8_t *bytes = (const int8_t *)line;
+    const int16x8_t wide[2] = {vmovl_s8(vld1_s8(bytes)), vmovl_s8(vld1_s8(bytes + 8))};
+    memcpy(out, wide, sizeof wide);
 }
 
 INLINE ivec ivec_max(ivec a, ivec b) {

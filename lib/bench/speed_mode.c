@@ -4,6 +4,7 @@
 #include "lib/bench/report.h"
 #include "lib/bench/shape.h"
 #include "lib/bench/sweep.h"
+#include "lib/model/presets.h"
 
 struct speed_state {
     struct source *source;
@@ -28,8 +29,31 @@ static bool read_operands(struct settings *settings, char *const *operands, stru
         return false;
     if (settings->of[OPT_MODEL].origin == FROM_FLAG && settings_given(settings, OPT_SHAPE))
         return error_usage(err, "more than one model is named");
+    if (settings_given(settings, OPT_SHAPE_SCHEME) && !settings_given(settings, OPT_SHAPE))
+        return error_usage(err, "--scheme needs --shape; convert a model with met-quantize");
     return settings_given(settings, OPT_MODEL) || settings_given(settings, OPT_SHAPE) ||
            error_usage(err, "no model; name one, or use --shape NAME");
+}
+
+/* Makes a shape's config declare the scheme that --scheme names, if any. */
+static bool declare_scheme(cJSON *config, struct settings *settings, struct error *err) {
+    const char *scheme = settings_text(settings, OPT_SHAPE_SCHEME);
+    if (!scheme)
+        return true;
+    if (json_get(config, "quantization_config"))
+        return error_usage(err, "the shape declares its own quantization; leave out --scheme");
+    struct description *d = calloc(1, sizeof *d);
+    bool ok = d ? family_describe(config, d, err) : error_memory(err);
+    const struct preset *preset = preset_find(scheme);
+    int group = ok ? preset_default_group(preset, d) : NO_GROUP_FITS;
+    free(d);
+    if (!ok)
+        return false;
+    if (group == NO_GROUP_FITS)
+        return error_usage(
+            err, "no group of --scheme %s divides the shape's widths; choose another", scheme);
+    cJSON *declared = preset_config(preset, group, (const char *const[]){NULL});
+    return json_replace(config, "quantization_config", declared) || error_memory(err);
 }
 
 static bool open_model(struct speed_state *state, struct settings *settings, struct error *err) {
@@ -38,7 +62,7 @@ static bool open_model(struct speed_state *state, struct settings *settings, str
         state->config = shape_read(shape, err);
     else if ((state->source = runner_open_source(settings, err)))
         state->config = runner_read_config(state->source, err);
-    return state->config &&
+    return state->config && (!shape || declare_scheme(state->config, settings, err)) &&
            runner_plan(&state->runner, state->config, state->source, settings, err);
 }
 
