@@ -6,12 +6,15 @@ enum {
     BLOCK_BANDS = 48,
     /* With several bands of rows, a block of weights is read again for each: it stays in L2. */
     BLOCK_DEPTH = 1024,
-    BLOCK_BYTES = 128 << 10,
+    BLOCK_BYTES = WIDENED_BYTES,
+    /* From this many bands on, FP8 is widened once for all of them. */
+    WIDENING_BANDS = 3,
 };
 
 /* The rows and panels of one call of a kernel. */
 struct patch {
     int row, rows, panel, panels;
+    int thread;
 };
 
 /* An item is one tile's width of panels in one block of rows. */
@@ -27,6 +30,7 @@ struct matmul {
     int item_panels, items_across;
     int patch_items; /* the most */
     int depth;       /* inputs per call of the float kernel */
+    char *widened;   /* [threads][WIDENED_BYTES], or NULL to read the weights in place */
 };
 
 static const char *panel_at(const struct matmul *job, int panel) {
@@ -36,6 +40,18 @@ static const char *panel_at(const struct matmul *job, int panel) {
 static void clear(const struct matmul *job, struct patch patch, float *out) {
     for (int row = 0; row < patch.rows; row++)
         memset(out + row * job->out.stride, 0, patch.panels * line_bytes(FORMAT_F32));
+}
+
+static void widen(const struct matmul *job, struct product *product, struct strip *strip,
+                  int thread) {
+    char *widened = job->widened + (size_t)thread * WIDENED_BYTES;
+    const size_t stride = strip->depth * line_bytes(FORMAT_F16);
+    for (int panel = 0; panel < product->panels; panel++)
+        job->tier->widen(widened + panel * stride, strip->lines + panel * product->panel_stride,
+                         strip->depth);
+    strip->lines = widened;
+    product->format = FORMAT_F16;
+    product->panel_stride = stride;
 }
 
 static void multiply_floats(const struct matmul *job, struct patch patch, float *out) {
@@ -50,7 +66,7 @@ static void multiply_floats(const struct matmul *job, struct patch patch, float 
             .depth = min_int(job->depth, matrix->inputs - k),
             .ahead = PREFETCH_BYTES / job->item_panels,
         };
-        job->tier->product(&(struct product){
+        struct product product = {
             .out = out,
             .in = buffer_row(&job->in.floats, patch.row) + k,
             .out_stride = job->out.stride,
@@ -63,8 +79,12 @@ static void multiply_floats(const struct matmul *job, struct patch patch, float 
             .strip_count = 1,
             .resume = k % layout->group > 0,
             .scales = layout->codes_at ? group : NULL,
+            .scale_stride = layout->bytes,
             .scale_format = layout->scale_format,
-        });
+        };
+        if (job->widened)
+            widen(job, &product, &strip, patch.thread);
+        job->tier->product(&product);
     }
 }
 
@@ -96,7 +116,6 @@ static void run_patch(const struct matmul *job, struct patch patch) {
 }
 
 static void matmul_items(void *context, int first, int end, int thread) {
-    (void)thread;
     const struct matmul *job = context;
     for (int item = first, items; item < end; item += items) {
         int across = item % job->items_across;
@@ -104,6 +123,7 @@ static void matmul_items(void *context, int first, int end, int thread) {
         struct patch patch = {
             .row = item / job->items_across * job->block_rows,
             .panel = across * job->item_panels,
+            .thread = thread,
         };
         patch.rows = min_int(job->block_rows, job->out.rows - patch.row);
         patch.panels =
@@ -114,7 +134,7 @@ static void matmul_items(void *context, int first, int end, int thread) {
 
 /* A single band reads each weight once, so its patches are as wide as they can be. Scaled floats go
  * a group at a time; a patch of one item then reads its panels from end to end. */
-static void plan_patches(struct matmul *job) {
+static void plan_patches(struct matmul *job, const struct cpu *cpu) {
     const struct matrix *matrix = job->matrix;
     const bool floats = (int)matrix->format < FLOAT_FORMATS;
     const int rows = job->out.rows;
@@ -131,6 +151,11 @@ static void plan_patches(struct matmul *job) {
     else if (floats && bands > 1)
         job->depth = ceil_div(job->depth, ceil_div(job->depth, BLOCK_DEPTH));
     size_t item_bytes = format_bytes(matrix->format, job->depth) * LANES * job->item_panels;
+    if (matrix->format == FORMAT_FP8 && bands >= WIDENING_BANDS &&
+        2 * item_bytes <= WIDENED_BYTES) {
+        job->widened = cpu->widened;
+        item_bytes *= 2;
+    }
     job->patch_items = bands > 1                 ? max_int((int)(BLOCK_BYTES / item_bytes), 1)
                        : floats && matrix->group ? 1
                                                  : job->items_across;
@@ -157,7 +182,7 @@ void cpu_matmul(struct backend *b, struct buffer *out, const struct buffer *in,
             .out = part_of(out, row, count, matrix->first),
             .bias = bias ? bias->data + matrix->first : NULL,
         };
-        plan_patches(&job);
+        plan_patches(&job, cpu);
         pool_run(cpu->pool, ceil_div(count, job.block_rows) * job.items_across, matmul_items, &job);
     }
 }

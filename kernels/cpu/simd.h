@@ -83,6 +83,12 @@ INLINE void vec_store_upto(float *values, vec x, int count) {
 typedef uint16_t line_halves __attribute__((vector_size(LANES * 2)));
 INLINE void widen_bytes(line_halves *out, const char *line); /* keeping their signs */
 
+/* See FP8_AS_F16. */
+INLINE void fp8_as_halves(line_halves *out, const char *line) {
+    widen_bytes(out, line);
+    *out = *out << 7 & 0xBFFF;
+}
+
 /* A part of a line of a plain format. */
 INLINE vec vec_load_line(enum format format, const char *line, int part) {
     if (format == FORMAT_BF16)
@@ -95,8 +101,7 @@ INLINE vec vec_load_line(enum format format, const char *line, int part) {
 INLINE void vec_load_parts(vec parts[PARTS], enum format format, const char *line) {
     line_halves halves;
     if (format == FORMAT_FP8) {
-        widen_bytes(&halves, line);
-        halves = halves << 7 & 0xBFFF; /* see FP8_AS_F16 */
+        fp8_as_halves(&halves, line);
         __asm__("" : "+m"(halves)); /* x86 converts twice as fast from memory as from registers */
         line = (const char *)&halves;
     }

@@ -57,7 +57,7 @@ INLINE void tile_scale(tile_sums sums, int rows, int panels, const struct produc
     UNROLL(p, panels) {
         vec scales[PARTS];
         vec_load_scales(scales, job->scale_format,
-                        job->scales + (tile.panel + p * tile.spread) * job->panel_stride);
+                        job->scales + (tile.panel + p * tile.spread) * job->scale_stride);
         UNROLL(i, rows * PARTS) {
             int r = i / PARTS, c = p * PARTS + i % PARTS;
             sums[r][c] =
@@ -74,7 +74,7 @@ INLINE void tile_run(enum format format, int rows, int panels, const struct prod
             sums[i % rows][i / rows] = vec_load(tile_output(job, tile, i % rows, i / rows));
     tile_walk(sums, format, rows, panels, job, tile);
     __asm__("" : "+r"(job)); /* so that no output address is held across the loop */
-    if (format == FORMAT_FP8 && job->scales)
+    if ((format == FORMAT_FP8 || format == FORMAT_F16) && job->scales)
         tile_scale(sums, rows, panels, job, tile);
     const struct product place = {.out = job->out, .out_stride = job->out_stride};
     UNROLL(i, rows * panels * PARTS)
@@ -121,5 +121,14 @@ static void product(const struct product *job) {
         int left = job->rows - row;
         rows = left <= TILE_ROWS ? left : left < 2 * TILE_ROWS ? (left + 1) / 2 : TILE_ROWS;
         product_band(job, row, rows);
+    }
+}
+
+static void widen(char *out, const char *in, int lines) {
+    for (size_t i = 0; i < (size_t)lines; i++) {
+        line_halves halves;
+        __builtin_prefetch(in + i * LANES + 16 * CACHE_LINE);
+        fp8_as_halves(&halves, in + i * LANES);
+        memcpy(out + i * sizeof halves, &halves, sizeof halves);
     }
 }

@@ -144,6 +144,7 @@ const struct cpu_tier TIER = {
     .tile_lines = TILE_LINES,
     .band_lines = BAND_LINES,
     .product = product,
+    .widen = widen,
     .dot = dot,
     .digitize = digitize,
     .bounds = bounds,

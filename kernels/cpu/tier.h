@@ -24,8 +24,10 @@ struct product {
     const struct strip *strips;
     int strip_count;
     bool resume; /* the chains continue from `out`, not from zero */
-    /* Only with FP8: the first panel's line of scales, or NULL. Then out = fma(sum, scale, out). */
+    /* Only with FP8 and F16: the first panel's line of scales, or NULL. Then out = fma(sum, scale,
+     * out). */
     const char *scales;
+    size_t scale_stride; /* bytes */
     enum format scale_format;
 };
 
@@ -49,6 +51,8 @@ struct cpu_tier {
     int band_lines; /* the same for the integer product: the most rows times digits of a band */
 
     void (*product)(const struct product *product);
+    /* Turns lines of FP8 into lines of F16 that the product takes as the same values. */
+    void (*widen)(char *out, const char *in, int lines);
     void (*dot)(const struct dot *dot);
     /* Fills a row of a band from whole blocks of inputs. Their scales are `steps`, of which there
      * is one per SHORTEST_SPAN inputs, or with NULL each block's peak over digits_largest. */

@@ -17,10 +17,15 @@ static void product(const struct product *p) {
         const float *in = p->in + row * p->in_stride;
         for (int i = 0; i < p->panels * LANES; i++) {
             float sum = chain(p, in, i / LANES, i % LANES, p->resume ? out[i] : 0);
-            const char *scales = p->scales ? p->scales + i / LANES * p->panel_stride : NULL;
+            const char *scales = p->scales ? p->scales + i / LANES * p->scale_stride : NULL;
             out[i] = scales ? fmaf(sum, line_get(p->scale_format, scales, i % LANES), out[i]) : sum;
         }
     }
+}
+
+static void widen(char *out, const char *in, int lines) {
+    for (int i = 0; i < lines * LANES; i++)
+        format_set(FORMAT_F16, out, i, format_get(FORMAT_FP8, in, i) / FP8_AS_F16);
 }
 
 static struct block_head *heads_of(const struct band *band, int block) {
@@ -196,6 +201,7 @@ const struct cpu_tier cpu_tier_ref = {
     .tile_lines = 1,
     .band_lines = MOST_BAND_ROWS,
     .product = product,
+    .widen = widen,
     .dot = dot,
     .digitize = digitize,
     .bounds = bounds,

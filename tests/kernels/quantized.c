@@ -146,7 +146,7 @@ static void make_case(struct quantized_case *c, struct backend *b, int round, ui
     m->order = integers && !random_int(&seed, 0, 2) ? c->order : NULL;
     c->rounding = roundings[round % ROUNDINGS];
     make_weights(c, &seed);
-    c->in = random_buffer(b, tall ? random_int(&seed, 280, 700) : random_int(&seed, 1, 18),
+    c->in = random_buffer(b, tall ? random_int(&seed, 280, 700) : random_int(&seed, 1, 30),
                           m->inputs, seed);
 }
 

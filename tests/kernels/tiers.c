@@ -41,8 +41,10 @@ static void product_case(const struct cpu_tier *tier, struct arena *a, uint64_t 
     for (int i = 0; i < p.strip_count; i++)
         strips[i] = (struct strip){a->weights + random_int(&seed, 0, 80) * line_bytes(p.format),
                                    random_int(&seed, 1, 40), 512};
-    if (p.format == FORMAT_FP8 && !p.resume && random_int(&seed, 0, 1)) {
+    if ((p.format == FORMAT_FP8 || p.format == FORMAT_F16) && !p.resume &&
+        random_int(&seed, 0, 1)) {
         p.scale_format = random_int(&seed, 0, FLOAT_FORMATS - 1);
+        p.scale_stride = p.panel_stride;
         p.scales = a->weights + 124 * line_bytes(p.format);
         for (int i = 0; i < p.panels * LANES; i++)
             format_set(p.scale_format, (char *)p.scales + i / LANES * p.panel_stride, i % LANES,
@@ -106,6 +108,11 @@ static void dot_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed
                        (float)random_int(&seed, -128, 127));
     }
     tier->dot(&job);
+}
+
+static void widen_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
+    char *out = (char *)somewhere(a->out, &seed);
+    tier->widen(out, (char *)a->in + 1, random_int(&seed, 1, 200));
 }
 
 static void bounds_case(const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
@@ -180,11 +187,11 @@ static const struct {
     const char *name;
     kernel_case *run;
 } cases[] = {
-    {"product", product_case},   {"norm", norm_case},     {"add", add_case},
-    {"gate", gate_case},         {"rotate", rotate_case}, {"narrow", narrow_case},
-    {"soften", soften_case},     {"merge", merge_case},   {"dot", dot_case},
-    {"digitize", digitize_case}, {"bounds", bounds_case}, {"snap", snap_case},
-    {"scale", scale_case},
+    {"product", product_case}, {"norm", norm_case},         {"add", add_case},
+    {"gate", gate_case},       {"rotate", rotate_case},     {"narrow", narrow_case},
+    {"soften", soften_case},   {"merge", merge_case},       {"widen", widen_case},
+    {"dot", dot_case},         {"digitize", digitize_case}, {"bounds", bounds_case},
+    {"snap", snap_case},       {"scale", scale_case},
 };
 
 static double timed(kernel_case *run, const struct cpu_tier *tier, struct arena *a, uint64_t seed) {
