@@ -3,6 +3,7 @@
 #include "lib/api/openai.h"
 #include "lib/base/host.h"
 #include "lib/base/util.h"
+#include "lib/model/kv_scales.h"
 
 enum { REMOTE_CONCURRENCY = 64, FILES_PER_REQUEST = 4, OTHER_FILES = 64 };
 
@@ -32,11 +33,12 @@ bool responder_check_chats(const struct responder *r, struct error *err) {
                        r->service.name);
 }
 
-/* The context is left out: raising it for the lines that failed must not discard the others. */
+/* The context is left out: raising it for the lines that failed must not discard the others.
+ * Files count by their contents. */
 static bool changes_answers(const struct settings *settings, enum option_id id) {
     if (settings->of[id].origin == FROM_MODEL_TOML)
         return settings_given(settings, OPT_MODEL_CONFIG);
-    return settings->of[id].origin == FROM_FLAG &&
+    return settings->of[id].origin == FROM_FLAG && id != OPT_KV_SCALES &&
            (option_table[id].group == GROUP_ROPE || option_table[id].group == GROUP_PRECISION);
 }
 
@@ -48,6 +50,10 @@ static void describe_model(const struct responder *r, struct buf *text) {
             buf_printf(text, "\n%s=%s", option_table[id].name, settings->of[id].texts[i]);
     if (settings_given(settings, OPT_CHAT_TEMPLATE))
         buf_printf(text, "\n%s", chat_template_source(r->service.chat));
+    const struct runner *runner = &r->service.runner;
+    if (runner->kv.from_file)
+        buf_add(text, runner->kv.from_file,
+                kv_scales_count(&runner->model->description) * sizeof(float));
 }
 
 bool responder_start(struct responder *r, XXH128_hash_t *fingerprint, struct error *err) {

@@ -52,4 +52,16 @@ const struct tool tool_bench = {
                 "  met-bench quality ./model-w4a16 --data notes.txt --reference ./model\n",
 };
 
-const struct tool *const tool_list[] = {&tool_gen, &tool_serve, &tool_bench, NULL};
+const struct tool tool_calibrate = {
+    .name = "met-calibrate",
+    .summary = "measure the scales of an FP8 KV cache",
+    .groups = GROUP_CALIBRATE | GROUP_DATA | GROUP_WRITE | RUNS_MODELS,
+    .usage = "  met-calibrate [options] MODEL           print the scales as JSON\n"
+             "  met-calibrate [options] MODEL -o OUT    write the model with them\n",
+    .examples = "  met-calibrate ./model --data chats.jsonl > scales.json\n"
+                "  met-serve ./model --kv-scales scales.json\n"
+                "  met-calibrate HuggingFaceTB/SmolLM2-135M-Instruct -o ./smol-fp8-kv\n"
+                "  met-calibrate - --data notes.txt -o - < model.tar | met-gen -m - Hello\n",
+};
+
+const struct tool *const tool_list[] = {&tool_gen, &tool_serve, &tool_bench, &tool_calibrate, NULL};

@@ -51,12 +51,6 @@ static bool choose_device(struct runner *runner, struct settings *settings, stru
         return false;
     runner->load.threads = (int)settings_int(settings, OPT_THREADS);
     runner->profiled = settings_on(settings, OPT_PROFILE);
-
-    const char *kv_name = settings_text(settings, OPT_KV_CACHE_DTYPE);
-    runner->kv_format = FORMAT_F16;
-    for (enum format format = 0; (int)format < PLAIN_FORMATS; format++)
-        if (str_equal(formats[format].name, kv_name))
-            runner->kv_format = format;
     return true;
 }
 
@@ -75,6 +69,7 @@ bool runner_plan(struct runner *runner, const cJSON *config, struct source *sour
     runner->model = model_new(config, settings, err);
     return runner->model && (!source || open_weights(runner, source, settings, err)) &&
            model_bind(runner->model, runner->tensors, err) &&
+           kv_plan_choose(&runner->kv, &runner->kv_format, runner->model, settings, err) &&
            budget_plan(runner, host_available_memory(), settings, err);
 }
 
@@ -117,7 +112,7 @@ bool runner_start(struct runner *runner, struct error *err) {
     };
     runner->forward = forward_new(
         runner->model, runner->profile ? runner->profile : runner->backend, &limits, err);
-    return runner->forward;
+    return runner->forward && kv_plan_start(&runner->kv, runner->model, runner->forward, err);
 }
 
 void runner_report(struct runner *runner) {
@@ -126,6 +121,7 @@ void runner_report(struct runner *runner) {
 }
 
 void runner_release(struct runner *runner) {
+    kv_plan_release(&runner->kv);
     forward_free(runner->forward);
     profile_free(runner->profile);
     if (runner->backend)

@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/cpu.h"
 #include "lib/engine/engine.h"
+#include "lib/engine/kv_plan.h"
 
 struct memory_plan {
     uint64_t available, weights, activations, kv_cache; /* bytes */
@@ -18,6 +19,7 @@ struct runner {
     bool profiled;
     struct engine_limits limits;
     enum format kv_format;
+    struct kv_plan kv;
     struct memory_plan memory;
 
     struct backend *backend, *profile;

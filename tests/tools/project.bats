@@ -15,7 +15,7 @@ flags_in() {
 }
 
 @test "help, man page and completions name the same flags" {
-    for tool in met-gen met-serve met-bench; do
+    for tool in met-gen met-serve met-bench met-calibrate; do
         "$tool" --help >help
         grep -q '^Examples:' help
         want=$(grep -E '^ {2}(-., | {4})--' help | cut -c1-50 | grep -oE -- '^.{6}--[a-z-]+' | flags_in)
@@ -35,7 +35,7 @@ flags_in() {
             COMP_CWORD=$(($# - 1)); _met met "${@: -1}" "${@: -2:1}"; echo "${COMPREPLY[*]}"' "$BUILD" "$@"
     }
     prints '--top-k --top-p' complete_word met gen --top
-    prints 'f32 f16' complete_word met gen --kv-cache-dtype f
+    prints 'f32 f16 fp8' complete_word met gen --kv-cache-dtype f
     prints 'speed serve' complete_word met bench s
 }
 
