@@ -8,7 +8,7 @@ static bool share_options(struct settings *own, const struct settings *settings,
     static const enum option_id shared[] = {
         OPT_DEVICE,       OPT_THREADS,         OPT_CPU_TIER,
         OPT_MAX_SEQ_LEN,  OPT_MAX_BATCH_SIZE,  OPT_MAX_PREFILL_TOKENS,
-        OPT_NO_FAST_LOAD, OPT_PREFETCH_SHARDS,
+        OPT_NO_FAST_LOAD, OPT_PREFETCH_SHARDS, OPT_KV_CACHE_MB,
     };
     for (size_t i = 0; i < COUNT_OF(shared); i++) {
         const struct setting *given = &settings->of[shared[i]];

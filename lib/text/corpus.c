@@ -68,7 +68,7 @@ static bool is_json(const char *path, const char *head) {
 
 /* The text that is held, without a BOM, CRs before LFs, or blank lines at either end. */
 static bool clean_prose(const struct line_reader *input, struct buf *text, struct error *err) {
-    const char *raw = buf_str(&input->held);
+    const char *raw = input->held.data;
     size_t length = input->held.length, valid = utf8_valid_prefix(raw, length);
     bool cut_in_character = !input->at_end && length - valid < 4;
     if (valid < length && !cut_in_character)

@@ -7,6 +7,7 @@ import subprocess
 import numpy as np
 import pytest
 from support.quality import TEXT, Quality, perplexity, windows_of
+from support.server import SANITIZED
 from tiny import checkpoint
 from tiny.cases import CASES, VOCAB
 
@@ -141,6 +142,21 @@ def test_a_dry_run_plans_both_within_the_shorter_context(quality):
     assert plan["settings"]["window"] == {"value": 64, "source": "default"}
     assert plan["memory"]["reference"]["weight_bytes"] == plan["memory"]["weight_bytes"] > 0
     assert "beyond the context of 64" in quality.refusal(2, TEXT, *flags, "--window", 65)
+
+
+@pytest.mark.skipif(SANITIZED, reason="a sanitizer needs more address space")
+def test_both_models_must_fit_in_memory(quality):
+    def plan(limit, *flags):
+        large = quality.command("--max-prefill-tokens", 65536, "--dry-run", *flags)
+        command = ["prlimit", f"--data={limit}", *large]
+        return subprocess.run(command, input=TEXT.encode(), capture_output=True)
+
+    ample = 1 << 30
+    memory = json.loads(plan(ample).stdout)["memory"]
+    tight = ample - memory["available_bytes"] + memory["activation_bytes"] * 3 // 2
+    assert plan(tight).returncode == 0
+    both = plan(tight, "--reference", quality.tiny / "llama")
+    assert both.returncode == 1 and b"of memory together" in both.stderr
 
 
 def test_a_model_can_come_through_a_pipe_but_not_with_the_data(quality):
