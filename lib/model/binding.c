@@ -1,24 +1,13 @@
-/* Collects the bonds and checks them against a checkpoint. */
+/* Collects the bonds. */
 #include "lib/model/binding.h"
 
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "lib/base/util.h"
 
-static void module_path(const struct binding *binding, struct layout layout, int layer,
-                        enum module module, char path[112]) {
-    const char *prefix = module == MODULE_HEAD ? layout.head : layout.trunk;
-    const char *own = family_module_name(binding->description->family, module);
-    if (layer < 0)
-        snprintf(path, 112, "%s%s", prefix, own);
-    else
-        snprintf(path, 112, "%slayers.%d.%s", prefix, layer, own);
-}
-
 static void name_bond(const struct binding *binding, struct bond *bond, const char *suffix) {
-    module_path(binding, binding->layout, bond->layer, bond->module, bond->path);
+    family_module_path(binding->description->family, binding->layout, bond->layer, bond->module,
+                       bond->path);
     snprintf(bond->name, sizeof bond->name, "%s.%s", bond->path, suffix);
 }
 
@@ -30,9 +19,10 @@ const struct tensor *binding_find(const struct binding *binding, const struct te
 }
 
 void binding_init(struct binding *binding, const struct description *description,
-                  const struct precision *precision, const struct tensor_set *tensors) {
+                  const struct precision *precision, const struct declaration *declaration,
+                  const struct tensor_set *tensors) {
     const struct layout *layouts = description->family->layouts;
-    *binding = (struct binding){description, precision, .layout = {"model.", ""}};
+    *binding = (struct binding){description, precision, declaration, .layout = {"model.", ""}};
     for (size_t i = 0; i < COUNT_OF(description->family->layouts) && layouts[i].trunk; i++) {
         binding->layout = layouts[i];
         if (binding_find(binding, tensors, MODULE_EMBEDDING))
@@ -89,100 +79,16 @@ void bind_norm(struct binding *binding, struct buffer *weight, int layer, enum m
              "weight");
 }
 
-static void print_shape(struct buf *out, const int64_t *shape, int rank) {
-    for (int i = 0; i < rank; i++)
-        buf_printf(out, "%s%" PRId64, i ? ", " : "", shape[i]);
-}
-
-static bool check_shape(const struct bond *bond, struct error *err) {
-    const int64_t wanted[2] = {bond->count, bond->inputs};
-    const int rank = bond->linear ? 2 : 1;
-    if (bond->tensor->rank == rank && !memcmp(bond->tensor->shape, wanted, rank * sizeof *wanted))
-        return true;
-    struct buf found = {0}, expected = {0};
-    print_shape(&found, bond->tensor->shape, bond->tensor->rank);
-    print_shape(&expected, wanted, rank);
-    error_fail(err, "tensor '%s' has shape [%s], but config.json implies [%s]", bond->name,
-               buf_str(&found), buf_str(&expected));
-    buf_release(&found);
-    buf_release(&expected);
-    return false;
-}
-
-static bool check_bond(struct bond *bond, const struct tensor_set *tensors, struct error *err) {
-    bond->tensor = tensors_find(tensors, bond->name);
-    if (!bond->tensor)
-        return error_fail(err, "tensor '%s' is missing; the weights do not match config.json",
-                          bond->name);
-    for (bond->format = 0; (int)bond->format < PLAIN_FORMATS; bond->format++)
-        if (str_equal(formats[bond->format].dtype, bond->tensor->dtype))
-            return check_shape(bond, err);
-    return error_fail(err, "tensor '%s' has type %s; met runs F32, F16 and BF16 weights",
-                      bond->name, bond->tensor->dtype);
-}
-
-/* A tied head is a copy of the embedding, and old checkpoints saved their rotary frequencies. */
-static bool is_known_unused(const struct binding *binding, const char *name) {
-    const struct family *family = binding->description->family;
-    struct bond head = {.layer = HEAD_LAYER, .module = MODULE_HEAD};
-    name_bond(binding, &head, "weight");
-    if (str_equal(name, head.name) || str_ends_with(name, ".rotary_emb.inv_freq"))
-        return true;
-    for (size_t i = 0; i < COUNT_OF(family->unused) && family->unused[i]; i++)
-        if (str_starts_with(name, family->unused[i]))
-            return true;
-    return false;
-}
-
-static bool check_leftovers(const struct binding *binding, const struct tensor_set *tensors,
-                            struct error *err) {
-    const struct tensor *all = tensors_all(tensors);
-    bool *bound = calloc(tensors_count(tensors), sizeof *bound), ok = true;
-    if (!bound)
-        return error_memory(err);
-    for (size_t i = 0; i < binding->count; i++)
-        bound[binding->bonds[i].tensor - all] = true;
-    for (size_t i = 0; ok && i < tensors_count(tensors); i++)
-        if (!bound[i] && !is_known_unused(binding, all[i].name))
-            ok = error_fail(err,
-                            "tensor '%.200s' is left over; a '%s' model with this config.json has "
-                            "no use for it",
-                            all[i].name, binding->description->family->model_type);
-    free(bound);
-    return ok;
-}
-
-bool binding_check(struct binding *binding, const struct tensor_set *tensors, struct error *err) {
-    if (binding->out_of_memory)
-        return error_memory(err);
-    for (struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++) {
-        bond->format = FORMAT_BF16;
-        if (tensors && !check_bond(bond, tensors, err))
-            return false;
-        if (!bond->linear)
-            continue;
-        struct product *product = bond->linear->products;
-        struct matrix *matrix = bond->matrix = &product->matrix;
-        /* Parts of different formats meet in FP32, which holds them all exactly. */
-        bool same = !bond->first || bond->format == matrix->format;
-        *matrix = (struct matrix){bond->role, same ? bond->format : FORMAT_F32,
-                                  bond->first + bond->count, .inputs = bond->inputs};
-        bond->linear->count = 1;
-        product_derive_roundings(product);
-    }
-    return !tensors || check_leftovers(binding, tensors, err);
-}
-
 uint64_t binding_bytes(const struct binding *binding) {
     uint64_t bytes = 0;
-    for (const struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++) {
-        const struct matrix *matrix = bond->matrix;
-        bytes += bond->count * (matrix ? matrix->inputs * formats[matrix->format].size : 4);
-    }
+    for (const struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++)
+        bytes += bond->count * (bond->matrix ? matrix_bytes(bond->matrix) / bond->matrix->outputs
+                                             : sizeof(float));
     return bytes;
 }
 
 void binding_release(struct binding *binding) {
     free(binding->bonds);
+    arena_release(&binding->orders);
     *binding = (struct binding){0};
 }

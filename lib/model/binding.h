@@ -6,6 +6,7 @@
 
 #include "lib/model/family.h"
 #include "lib/model/precision.h"
+#include "lib/model/quantized/storage.h"
 #include "lib/store/loader.h"
 
 /* What lies outside the numbered layers. The head's layer holds the final norm too. */
@@ -14,8 +15,8 @@ enum { EMBEDDING_LAYER = -1, HEAD_LAYER = -2, ALL_LAYERS = -3 };
 /* A module's weights or bias, and the outputs of a linear layer or the values of a vector that they
  * fill. */
 struct bond {
-    char path[112]; /* the module's: "model.layers.0.mlp.up_proj" */
-    char name[128]; /* the tensor's, in a plain checkpoint */
+    char path[MODULE_PATH_SIZE]; /* the module's: "model.layers.0.mlp.up_proj" */
+    char name[128];              /* the tensor's, in a plain checkpoint */
     int layer;
     enum module module;
     int first, count;
@@ -31,16 +32,19 @@ struct bond {
     /* The rest is set by binding_check. */
     struct matrix *matrix; /* the one of `linear` that holds these outputs */
     const struct tensor *tensor;
-    enum format format; /* the tensor's */
+    enum format format; /* the tensor's, if it is plain */
+    struct storage storage;
 };
 
 /* A failed allocation is reported by binding_check. A zeroed binding is safe to release. */
 struct binding {
     const struct description *description;
     const struct precision *precision;
+    const struct declaration *declaration;
     struct layout layout;
     struct bond *bonds;
     size_t count, capacity;
+    struct arena orders; /* of the matrices */
     bool out_of_memory;
 };
 
@@ -59,7 +63,8 @@ struct linear_spec {
 
 /* Starts an empty list, in whichever of the family's layouts `tensors` use. They may be NULL. */
 void binding_init(struct binding *binding, const struct description *description,
-                  const struct precision *precision, const struct tensor_set *tensors);
+                  const struct precision *precision, const struct declaration *declaration,
+                  const struct tensor_set *tensors);
 /* The weight of a module outside the layers, or NULL. */
 const struct tensor *binding_find(const struct binding *binding, const struct tensor_set *tensors,
                                   enum module module);
@@ -69,9 +74,14 @@ void bind_linear(struct binding *binding, struct linear *linear, int layer,
 void bind_norm(struct binding *binding, struct buffer *weight, int layer, enum module module,
                int width);
 
-/* Checks each tensor's presence, type and shape, refuses any left over, and sets the formats. With
- * no `tensors`, all weights are to be random BF16. */
-bool binding_check(struct binding *binding, const struct tensor_set *tensors, struct error *err);
+/* The scheme that the checkpoint declares for a linear module. */
+bool binding_scheme(const struct binding *binding, int layer, enum module module,
+                    const struct inventory *inventory, struct scheme *scheme);
+/* Takes every bond's tensors from the inventory, which gets any fault, and shapes the matrices. If
+ * it has no tensors, all weights are to be random, and BF16 unless they are declared quantized. */
+void binding_check(struct binding *binding, struct inventory *inventory);
+/* A fault for any tensor that nobody took, unless the family is known not to use it. */
+void binding_check_leftovers(const struct binding *binding, struct inventory *inventory);
 /* The bytes that the weights will take. */
 uint64_t binding_bytes(const struct binding *binding);
 /* Allocates the weights and fills them, from the same `tensors` that were checked. */

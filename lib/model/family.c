@@ -1,5 +1,7 @@
 #include "lib/model/family.h"
 
+#include <stdio.h>
+
 #include "lib/base/util.h"
 #include "lib/model/families/families.h"
 
@@ -10,6 +12,16 @@ static const struct family *const families[] = {
 
 const char *family_module_name(const struct family *family, enum module module) {
     return family->names[module] ? family->names[module] : family_llama.names[module];
+}
+
+void family_module_path(const struct family *family, struct layout layout, int layer,
+                        enum module module, char path[MODULE_PATH_SIZE]) {
+    const char *prefix = module == MODULE_HEAD ? layout.head : layout.trunk;
+    const char *own = family_module_name(family, module);
+    if (layer < 0)
+        snprintf(path, MODULE_PATH_SIZE, "%s%s", prefix, own);
+    else
+        snprintf(path, MODULE_PATH_SIZE, "%slayers.%d.%s", prefix, layer, own);
 }
 
 static const struct family *find_family(const cJSON *config, struct error *err) {
@@ -33,9 +45,6 @@ bool family_describe(const cJSON *config, struct description *description, struc
     const struct family *family = find_family(config, err);
     if (!family)
         return false;
-    if (json_get(config, "quantization_config"))
-        return error_fail(err, "'quantization_config' is set, and met runs only F32, F16 and BF16 "
-                               "weights; use the unquantized checkpoint");
     const cJSON *text = family->nested ? json_get(config, family->nested) : config;
     if (!cJSON_IsObject(text))
         return error_fail(err, "'%s' is missing", family->nested);

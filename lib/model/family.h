@@ -48,3 +48,8 @@ bool family_describe(const cJSON *config, struct description *description, struc
 
 /* NULL if the family has no such module. */
 const char *family_module_name(const struct family *family, enum module module);
+
+enum { MODULE_PATH_SIZE = 112 };
+/* The module's whole name. A negative `layer` is for the modules outside the layers. */
+void family_module_path(const struct family *family, struct layout layout, int layer,
+                        enum module module, char path[MODULE_PATH_SIZE]);

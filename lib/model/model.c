@@ -4,6 +4,9 @@
 
 #include "lib/base/log.h"
 #include "lib/base/util.h"
+#include "lib/model/quantized/cache_scales.h"
+
+enum { QUANT_CONFIG_LIMIT = 16 << 20 };
 
 static void bind_norms(struct binding *binding, struct block_norms *norms, int layer,
                        enum module before, enum module after) {
@@ -21,7 +24,14 @@ static void bind_table(struct binding *binding, struct linear *table, int layer,
         &(struct linear_spec){"head", BLOCK_HEAD, d->hidden, .parts = {{module, d->vocab}}});
 }
 
-static void bind_weights(struct model *model) {
+/* The embedding stays exact, so a head in another format is a second matrix. */
+static bool converts_tied_head(const struct model *model, const struct tensor_set *tensors) {
+    const struct tensor *embedding = binding_find(&model->binding, tensors, MODULE_EMBEDDING);
+    const struct conversion *head = model->precision.head;
+    return head && head->format != (embedding ? tensor_format(embedding) : FORMAT_BF16);
+}
+
+static void bind_weights(struct model *model, const struct tensor_set *tensors) {
     const struct description *d = &model->description;
     struct binding *binding = &model->binding;
     bind_table(binding, &model->embedding, EMBEDDING_LAYER, MODULE_EMBEDDING);
@@ -33,8 +43,24 @@ static void bind_weights(struct model *model) {
         ffn_bind(binding, &layer->ffn, i);
     }
     bind_norm(binding, &model->final_norm, HEAD_LAYER, MODULE_FINAL_NORM, d->hidden);
-    if (!d->tied_head)
-        bind_table(binding, &model->head, HEAD_LAYER, MODULE_HEAD);
+    if (!d->tied_head || converts_tied_head(model, tensors))
+        bind_table(binding, &model->head, HEAD_LAYER,
+                   d->tied_head ? MODULE_EMBEDDING : MODULE_HEAD);
+}
+
+static bool declare(struct model *model, const cJSON *json, const char *where, struct error *err) {
+    if (!declaration_read(&model->declaration, json, err))
+        return error_prefix(err, "%s", where);
+    model->quantized = declaration_has_weights(&model->declaration);
+    return true;
+}
+
+/* Older releases of compressed-tensors used another key. */
+static const cJSON *find_quantization_config(const struct family *family, const cJSON *config) {
+    const cJSON *json = json_get(config, "quantization_config");
+    if (!json && family->nested)
+        json = json_get(json_get(config, family->nested), "quantization_config");
+    return json ? json : json_get(config, "compression_config");
 }
 
 static bool describe(struct model *model, const cJSON *config, struct settings *settings,
@@ -42,6 +68,9 @@ static bool describe(struct model *model, const cJSON *config, struct settings *
     struct description *d = &model->description;
     if (!family_describe(config, d, err))
         return error_prefix(err, "config.json");
+    const cJSON *quantization = find_quantization_config(d->family, config);
+    if (quantization && !declare(model, quantization, "config.json: quantization_config", err))
+        return false;
     struct rope *rope = description_uses_rope(d, ROPE_GLOBAL) ? &d->ropes[ROPE_GLOBAL] : NULL;
     if (!rope_override(rope, &d->context, settings, err) ||
         !precision_read(&model->precision, settings, err))
@@ -59,9 +88,33 @@ struct model *model_new(const cJSON *config, struct settings *settings, struct e
     return model;
 }
 
+/* ModelOpt's older exports declare their weights in a file of their own, and its newer ones in
+ * both. */
 bool model_read_source(struct model *model, struct source *source, struct error *err) {
-    model->quantized = source_has(source, "hf_quant_config.json");
-    return !model->quantized || error_fail(err, "hf_quant_config.json: met cannot run it");
+    static const char file[] = "hf_quant_config.json";
+    cJSON *json = NULL;
+    bool ok = model->quantized || (source_read_json(source, file, QUANT_CONFIG_LIMIT, &json, err) &&
+                                   (!json || declare(model, json, file, err)));
+    cJSON_Delete(json);
+    return ok;
+}
+
+/* A head that is declared quantized has tensors of its own, whatever the config says of tying. */
+static bool untie_quantized_head(struct model *model, const struct inventory *inventory) {
+    struct scheme scheme;
+    char path[MODULE_PATH_SIZE];
+    if (!binding_scheme(&model->binding, HEAD_LAYER, MODULE_HEAD, inventory, &scheme))
+        return false;
+    if (scheme.dialect == DIALECT_PLAIN)
+        return true;
+    model->description.tied_head = false;
+    family_module_path(model->description.family, model->binding.layout, HEAD_LAYER, MODULE_HEAD,
+                       path);
+    return !inventory->tensors || storage_is_present(&scheme, path, inventory) ||
+           error_fail(inventory->err,
+                      "config.json declares '%s' quantized, but it has no scales; "
+                      "if it is plain, exclude it, as with 'ignore'",
+                      path);
 }
 
 /* A tied checkpoint may hold its head twice. If the two differ, it was trained untied, and
@@ -81,24 +134,63 @@ static bool check_tie(struct model *model, const struct tensor_set *tensors, str
 }
 
 bool model_bind(struct model *model, const struct tensor_set *tensors, struct error *err) {
-    binding_init(&model->binding, &model->description, &model->precision, tensors);
-    if (!check_tie(model, tensors, err))
-        return false;
-    bind_weights(model);
-    return binding_check(&model->binding, tensors, err);
+    struct inventory inventory;
+    inventory_init(&inventory, tensors, err);
+    binding_init(&model->binding, &model->description, &model->precision, &model->declaration,
+                 tensors);
+    if (!err->kind && untie_quantized_head(model, &inventory) && check_tie(model, tensors, err)) {
+        bind_weights(model, tensors);
+        binding_check(&model->binding, &inventory);
+        model->declares_fp8_cache = model->declaration.fp8_cache;
+        model->kv_scales = cache_scales_read(&model->binding, &inventory);
+        binding_check_leftovers(&model->binding, &inventory);
+    }
+    inventory_release(&inventory);
+    return !err->kind;
 }
 
 void model_free(struct model *model) {
     if (!model)
         return;
     binding_release(&model->binding);
+    declaration_release(&model->declaration);
+    free(model->kv_scales);
     free(model->layers);
     free(model);
 }
 
+/* Appends each kind of product once, of the head or of the layers, with " + " between. */
+static void print_products(const struct model *model, bool of_head, struct buf *out) {
+    const struct binding *binding = &model->binding;
+    struct buf seen = {0}, one = {0};
+    for (const struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++) {
+        const struct linear *linear = bond->linear;
+        bool wanted = linear && (of_head ? linear == model_head(model) : bond->layer >= 0);
+        for (int i = 0; wanted && i < linear->count; i++) {
+            buf_add_char(&one, '\n');
+            product_print(&linear->products[i], linear->ladder, &one);
+            buf_add_char(&one, '\n');
+            if (!one.failed && !strstr(buf_str(&seen), one.data)) {
+                buf_printf(out, "%s%.*s", seen.length ? " + " : "", (int)one.length - 2,
+                           one.data + 1);
+                buf_add_str(&seen, one.data);
+            }
+            buf_release(&one);
+        }
+    }
+    buf_release(&seen);
+}
+
 void model_print_precision(const struct model *model, struct buf *out) {
-    buf_printf(out, "%s weights", formats[model_head(model)->products->matrix.format].name);
+    struct buf layers = {0}, head = {0};
+    print_products(model, false, &layers);
+    print_products(model, true, &head);
+    buf_printf(out, "%s weights", buf_str(&layers));
+    if (!str_equal(buf_str(&head), buf_str(&layers)))
+        buf_printf(out, ", %s head", buf_str(&head));
     precision_print(&model->precision, out);
+    buf_release(&layers);
+    buf_release(&head);
 }
 
 static void add_linear(struct model_work *work, const struct linear *linear) {

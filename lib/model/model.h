@@ -18,6 +18,7 @@ struct layer {
 struct model {
     struct description description;
     struct precision precision;
+    struct declaration declaration;
     struct linear embedding, head; /* `head` is empty when the embedding serves as it */
     struct buffer final_norm;
     struct layer *layers;

@@ -42,6 +42,11 @@ bool precision_read(struct precision *precision, struct settings *settings, stru
     return ok;
 }
 
+static bool is_invariant(const struct ladder *of) {
+    return ladder_is_invariant(&of[BLOCK_ATTENTION]) && ladder_is_invariant(&of[BLOCK_FFN]) &&
+           ladder_is_invariant(&of[BLOCK_HEAD]);
+}
+
 void precision_print(const struct precision *precision, struct buf *out) {
     struct buf canonical = {0};
     ladders_print(&precision->ladders, &canonical);
@@ -51,13 +56,9 @@ void precision_print(const struct precision *precision, struct buf *out) {
         buf_printf(out, ", --lm-head-dtype %s", precision->head->name);
     if (!str_equal(buf_str(&canonical), "declared"))
         buf_printf(out, ", --activation-quantization %s", buf_str(&canonical));
+    if (!is_invariant(precision->ladders.of))
+        buf_add_str(out, " (gives up the same-answer promise)");
     buf_release(&canonical);
-}
-
-bool precision_is_invariant(const struct precision *precision) {
-    const struct ladder *of = precision->ladders.of;
-    return ladder_is_invariant(&of[BLOCK_ATTENTION]) && ladder_is_invariant(&of[BLOCK_FFN]) &&
-           ladder_is_invariant(&of[BLOCK_HEAD]);
 }
 
 void product_derive_roundings(struct product *product) {
@@ -71,4 +72,20 @@ void product_derive_roundings(struct product *product) {
     if (declared.scaling == SCALING_NVFP4)
         of[INPUTS_NVFP4] = declared;
     of[INPUTS_ADAPTIVE] = of[(int)matrix->format < FLOAT_FORMATS ? INPUTS_BF16 : INPUTS_INT8];
+}
+
+void product_print(const struct product *product, const struct ladder *ladder, struct buf *out) {
+    const struct matrix *matrix = &product->matrix;
+    const struct rounding *inputs = &product->roundings[INPUTS_DECLARED];
+    if (matrix->format == FORMAT_FP4)
+        buf_add_str(out, matrix->scale_format == FORMAT_FP8 ? "nv" : "mx");
+    buf_add_str(out, formats[matrix->format].name);
+    if (matrix->format != FORMAT_FP4 && matrix->group && matrix->group < matrix->inputs)
+        buf_printf(out, "-g%d", matrix->group);
+    bool declared = false;
+    for (int i = 0; i < ladder->count; i++)
+        declared |= ladder->rungs[i].mode == INPUTS_DECLARED;
+    if (declared && inputs->scaling)
+        buf_printf(out, " (%s%s inputs)", inputs->scaling == SCALING_STATIC ? "static " : "",
+                   formats[inputs->format].name);
 }

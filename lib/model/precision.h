@@ -21,7 +21,8 @@ struct precision {
 bool precision_read(struct precision *precision, struct settings *settings, struct error *err);
 /* Appends each setting that is not `declared`, after a comma. */
 void precision_print(const struct precision *precision, struct buf *out);
-bool precision_is_invariant(const struct precision *precision);
 
 /* Sets the product's other roundings, from its matrix and its INPUTS_DECLARED. */
 void product_derive_roundings(struct product *product);
+/* Appends its format, and the declared rounding if `ladder` ever uses it: "fp8 (fp8 inputs)". */
+void product_print(const struct product *product, const struct ladder *ladder, struct buf *out);

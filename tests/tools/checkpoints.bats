@@ -88,7 +88,7 @@ del(.model_type)|'model_type' is missing
 .layer_types = ["full_attention"]|'layer_types' must be a list of 2
 .layer_types = ["full_attention", "conv"]|holds 'conv'
 .final_logit_softcapping = 30|'final_logit_softcapping' is set
-.quantization_config = {}|'quantization_config' is set
+.quantization_config = {}|quantization_config: 'quant_method' is missing
 .intermediate_size = 97|gate_proj.weight' has shape ?96, 64?, but config.json implies ?97, 64
 .num_hidden_layers = 3|'model.layers.2.*' is missing
 .num_hidden_layers = 1|'model.layers.1.*' is left over

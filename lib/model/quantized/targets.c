@@ -1,8 +1,10 @@
 #include "lib/model/quantized/targets.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <fnmatch.h>
 #include <pcre2.h>
 
+#include "lib/base/buf.h"
 #include "lib/base/util.h"
 
 enum { MATCH_STEPS = 100 * 1000 }; /* a module's name has some 50 bytes */
@@ -20,7 +22,7 @@ static int run_pattern(const pcre2_code *pattern, const char *module) {
     return result;
 }
 
-bool regex_matches(const char *regex, const char *module, bool *matches, struct error *err) {
+static bool regex_matches(const char *regex, const char *module, bool *matches, struct error *err) {
     int result;
     PCRE2_SIZE offset;
     pcre2_code *pattern =
@@ -42,4 +44,33 @@ bool target_matches(const char *entry, const char *module, const char *class_nam
         return regex_matches(entry + strlen("re:"), module, matches, err);
     *matches = str_equal(entry, module) || str_equal(entry, class_name);
     return true;
+}
+
+static bool ends_match(const char *pattern, const char *module, bool *matches, struct error *err) {
+    *matches = str_ends_with(module, pattern);
+    if (*matches)
+        return true;
+    struct buf regex = {0};
+    buf_printf(&regex, "(?:%s)(?:(?<=[.])|(?![^.]))", pattern);
+    bool ok = buf_check(&regex, err) && regex_matches(regex.data, module, matches, err);
+    buf_release(&regex);
+    return ok;
+}
+
+bool pattern_matches(enum matching matching, const char *pattern, const char *module, bool *matches,
+                     struct error *err) {
+    switch (matching) {
+    case MATCH_TARGET:
+        return target_matches(pattern, module, "Linear", matches, err);
+    case MATCH_REGEX:
+        return regex_matches(pattern, module, matches, err);
+    case MATCH_ENDS:
+        return ends_match(pattern, module, matches, err);
+    case MATCH_GLOB:
+        *matches = !fnmatch(pattern, module, 0);
+        return true;
+    default:
+        *matches = strstr(module, pattern);
+        return true;
+    }
 }

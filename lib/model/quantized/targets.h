@@ -8,5 +8,13 @@
 bool target_matches(const char *entry, const char *module, const char *class_name, bool *matches,
                     struct error *err);
 
-/* As Python's re.match: the expression is anchored at the start only. */
-bool regex_matches(const char *regex, const char *module, bool *matches, struct error *err);
+enum matching {
+    MATCH_TARGET, /* as above, for a linear module */
+    MATCH_REGEX,  /* as Python's re.match: anchored at the start only */
+    MATCH_GLOB,
+    MATCH_PART, /* a substring */
+    MATCH_ENDS, /* a suffix, or an expression for the module or for one that holds it */
+};
+
+bool pattern_matches(enum matching matching, const char *pattern, const char *module, bool *matches,
+                     struct error *err);

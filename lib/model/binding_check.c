@@ -1,0 +1,153 @@
+/* Finds each bond's tensors, and decides on the matrices that will hold them. */
+#include "lib/base/util.h"
+#include "lib/model/binding.h"
+
+/* Quantization configs may name a module as in any of its family's layouts. */
+bool binding_scheme(const struct binding *binding, int layer, enum module module,
+                    const struct inventory *inventory, struct scheme *scheme) {
+    const struct layout *layouts = binding->description->family->layouts;
+    char texts[2][MODULE_PATH_SIZE];
+    const char *const paths[2] = {texts[0], texts[1]};
+    int count = layouts[1].trunk ? 2 : 1;
+    for (int i = 0; i < count; i++)
+        family_module_path(binding->description->family, count > 1 ? layouts[i] : binding->layout,
+                           layer, module, texts[i]);
+    *scheme = (struct scheme){0};
+    if (module == MODULE_EMBEDDING)
+        return true;
+    if (module == MODULE_HEAD && binding->declaration->head_may_be_plain) {
+        const struct tensor *head = binding_find(binding, inventory->tensors, MODULE_HEAD);
+        if (!head || (int)tensor_format(head) < PLAIN_FORMATS)
+            return true;
+    }
+    return declaration_scheme(binding->declaration, paths, count, scheme, inventory->err) ||
+           error_prefix(inventory->err, "quantization_config");
+}
+
+static const struct conversion *conversion_for(const struct binding *binding,
+                                               const struct bond *bond) {
+    if (bond->layer == EMBEDDING_LAYER || bond->storage.scheme.dialect != DIALECT_PLAIN)
+        return NULL;
+    return bond->block == BLOCK_HEAD ? binding->precision->head : binding->precision->dense;
+}
+
+static bool is_plain(const struct matrix *matrix) {
+    return (int)matrix->format < PLAIN_FORMATS;
+}
+
+static bool same_rounding(struct rounding a, struct rounding b) {
+    return a.scaling == b.scaling && a.format == b.format && a.span == b.span &&
+           a.scale == b.scale && a.zero == b.zero;
+}
+
+static bool same_order(const struct matrix *a, const struct matrix *b) {
+    return a->order && b->order ? !memcmp(a->order, b->order, a->inputs * sizeof *a->order)
+                                : a->order == b->order;
+}
+
+static bool can_join(const struct product *left, const struct product *right) {
+    const struct matrix *a = &left->matrix, *b = &right->matrix;
+    return (is_plain(a) && is_plain(b)) ||
+           (a->format == b->format && a->group == b->group && a->scale_format == b->scale_format &&
+            a->has_zeros == b->has_zeros && same_order(a, b) &&
+            same_rounding(left->roundings[INPUTS_DECLARED], right->roundings[INPUTS_DECLARED]));
+}
+
+/* Appends the bond's product to its linear layer. */
+static void place(struct bond *bond, const struct product *product, struct inventory *inventory) {
+    struct linear *linear = bond->linear;
+    if (linear->count && can_join(&linear->products[linear->count - 1], product)) {
+        struct matrix *last = &linear->products[linear->count - 1].matrix;
+        last->outputs += bond->count;
+        if (last->format != product->matrix.format)
+            last->format = FORMAT_F32; /* which holds every plain format exactly */
+    } else {
+        if (bond->first % 16)
+            inventory_fail(inventory,
+                           "'%s' is quantized unlike the projection before it, and then "
+                           "must start at a multiple of 16 outputs, not at %d",
+                           bond->path, bond->first);
+        linear->products[linear->count++] = *product;
+    }
+    bond->matrix = &linear->products[linear->count - 1].matrix;
+}
+
+static void check_weights(struct binding *binding, struct bond *bond, struct inventory *inventory) {
+    struct product product = {.matrix = {bond->role, .outputs = bond->count, .inputs = bond->inputs,
+                                         .first = bond->first}};
+    if (!binding_scheme(binding, bond->layer, bond->module, inventory, &bond->storage.scheme))
+        return;
+    storage_find(&bond->storage, &product, bond->path, inventory, &binding->orders);
+    bond->tensor = bond->storage.codes;
+    const struct conversion *conversion = conversion_for(binding, bond);
+    if (conversion) {
+        product.matrix.format = conversion->format;
+        product.matrix.group = conversion->group;
+        product.matrix.scale_format = conversion->group ? FORMAT_FP8 : FORMAT_F32;
+        product.roundings[INPUTS_DECLARED] = conversion->inputs;
+    }
+    product_derive_roundings(&product);
+    place(bond, &product, inventory);
+}
+
+static void check_conversions(const struct binding *binding, struct error *err) {
+    const struct conversion *dense = binding->precision->dense, *head = binding->precision->head;
+    bool plain_projection = false, quantized_head = false;
+    for (const struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++) {
+        bool plain = bond->storage.scheme.dialect == DIALECT_PLAIN;
+        plain_projection |= bond->linear && bond->block != BLOCK_HEAD && plain;
+        quantized_head |= bond->module == MODULE_HEAD && !plain;
+    }
+    if (dense && !plain_projection)
+        error_usage(err,
+                    "--dense-quantization %s has no effect: every projection of this "
+                    "checkpoint is quantized already",
+                    dense->name);
+    else if (head && quantized_head)
+        error_usage(err,
+                    "--lm-head-dtype %s has no effect: the head of this checkpoint is "
+                    "quantized already",
+                    head->name);
+}
+
+void binding_check(struct binding *binding, struct inventory *inventory) {
+    struct error *err = inventory->err;
+    if (binding->out_of_memory)
+        error_memory(err);
+    for (size_t i = 0; i < binding->count && !err->kind; i++) {
+        struct bond *bond = &binding->bonds[i];
+        if (bond->linear)
+            check_weights(binding, bond, inventory);
+        else if (inventory->tensors)
+            bond->tensor = inventory_take(inventory, bond->path, strrchr(bond->name, '.') + 1,
+                                          (struct expected){FLOAT_DTYPES, bond->count, 1});
+        bond->format = bond->tensor ? tensor_format(bond->tensor) : FORMAT_BF16;
+    }
+    if (!err->kind)
+        check_conversions(binding, err);
+}
+
+/* A tied head is a copy of the embedding, and old checkpoints saved their rotary frequencies. */
+static bool is_known_unused(const struct binding *binding, const struct tensor_set *tensors,
+                            const struct tensor *tensor) {
+    const struct family *family = binding->description->family;
+    if (tensor == binding_find(binding, tensors, MODULE_HEAD) ||
+        str_ends_with(tensor->name, ".rotary_emb.inv_freq"))
+        return true;
+    for (size_t i = 0; i < COUNT_OF(family->unused) && family->unused[i]; i++)
+        if (str_starts_with(tensor->name, family->unused[i]))
+            return true;
+    return false;
+}
+
+void binding_check_leftovers(const struct binding *binding, struct inventory *inventory) {
+    const struct tensor_set *tensors = inventory->tensors;
+    for (size_t i = 0; tensors && i < tensors_count(tensors) && !inventory->err->kind; i++) {
+        const struct tensor *tensor = &tensors_all(tensors)[i];
+        if (!inventory->taken[i] && !is_known_unused(binding, tensors, tensor))
+            inventory_fail(inventory,
+                           "tensor '%.200s' is left over; a '%s' model with this "
+                           "config.json has no use for it",
+                           tensor->name, binding->description->family->model_type);
+    }
+}
