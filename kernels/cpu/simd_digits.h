@@ -74,7 +74,7 @@ INLINE void digitize_block(const struct band *band, int digits, struct block_hea
     step_words sums[2] = {0};
     for (int k = 0; k < band->block; k += STEP, to += (size_t)band->rows * digits * STEP) {
         step_floats x = *(const step_floats *)(in + k) * inverse;
-        x = (step_floats)((step_words)x & (x == x));
+        x = (step_floats)((step_words)x & (x > -INFINITY)); /* NaN becomes 0 */
         step_words digit[2] = {STEP_WHOLES(x)};
         if (digits == 2) {
             step_words whole = digit[0];
@@ -83,7 +83,7 @@ INLINE void digitize_block(const struct band *band, int digits, struct block_hea
             digit[1] = whole - digit[0] * DIGIT_BASE;
         }
         UNROLL(d, digits) {
-            store_digits(to + d * STEP, &digit[d]);
+            store_digits(to + (size_t)d * STEP, &digit[d]);
             sums[d] += digit[d];
         }
     }

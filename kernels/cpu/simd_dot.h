@@ -50,7 +50,7 @@ INLINE void dot_half_step(dot_sums sums, struct dot_shape s, const char *step, c
         weights[c / s.parts][c % s.parts] =
             load_weights(s.format, step, odd, part + c % s.parts, c / s.parts);
     UNROLL(i, s.rows * s.digits) {
-        ivec x = ivec_splat_word(digits + i * STEP + odd * (STEP / 2));
+        ivec x = ivec_splat_word(digits + (size_t)(2 * i + odd) * (STEP / 2));
         UNROLL(c, s.pieces * s.parts) {
             ivec *sum = &sums[i][c / s.parts][c % s.parts];
             *sum = dot_add(s.format, *sum, weights[c / s.parts][c % s.parts], x);
@@ -86,12 +86,12 @@ INLINE void dot_finish(dot_sums sums, struct dot_shape s, const struct dot *job,
     else
         UNROLL(p, PARTS)
             scales[p] = vec_splat(1);
-    float *out = at.out + part * WIDTH;
+    float *out = at.out + (size_t)part * WIDTH;
     UNROLL(row, s.rows) {
         const vec scale = vec_splat(at.heads[row].scale);
         UNROLL(p, s.parts)
-            vec_store(out + p * WIDTH,
-                      vec_fma(totals[row][p], scales[part + p] * scale, vec_load(out + p * WIDTH)));
+            vec_store(out + (size_t)p * WIDTH, vec_fma(totals[row][p], scales[part + p] * scale,
+                                                       vec_load(out + (size_t)p * WIDTH)));
         out += job->out_stride;
     }
 }
@@ -105,7 +105,7 @@ INLINE void dot_block(struct dot_shape s, const struct dot *job, struct dot_plac
         const char *end = digits + (size_t)s.rows * s.digits * job->band.block;
         do {
             UNROLL(line, !pass * (int)(step_bytes(s.format) / CACHE_LINE))
-                __builtin_prefetch(step + job->ahead + line * CACHE_LINE);
+                __builtin_prefetch(step + job->ahead + (size_t)line * CACHE_LINE);
             dot_half_step(sums, s, step, digits, 0, pass * s.parts);
             dot_half_step(sums, s, step, digits, 1, pass * s.parts);
             step += step_bytes(s.format);

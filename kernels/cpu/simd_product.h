@@ -127,7 +127,7 @@ static void product(const struct product *job) {
 static void widen(char *out, const char *in, int lines) {
     for (size_t i = 0; i < (size_t)lines; i++) {
         line_halves halves;
-        __builtin_prefetch(in + i * LANES + 16 * CACHE_LINE);
+        __builtin_prefetch(in + (i + 64) * LANES);
         fp8_as_halves(&halves, in + i * LANES);
         memcpy(out + i * sizeof halves, &halves, sizeof halves);
     }

@@ -1,4 +1,4 @@
-/* AVX-512 F, BW and VNNI. simd.h says what a tier defines. */
+/* AVX-512 F and BW. Only dot_add needs VNNI. simd.h says what a tier defines. */
 #include <immintrin.h>
 
 #define TIER cpu_tier_avx512

@@ -1,4 +1,4 @@
-/* 64-bit Arm with the dot product extension. simd.h says what a tier defines. */
+/* 64-bit Arm. Only dot_add needs the dot product extension. simd.h says what a tier defines. */
 #include <arm_neon.h>
 
 #define TIER cpu_tier_neon

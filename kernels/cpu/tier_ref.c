@@ -92,11 +92,11 @@ static void digitize_block(const struct band *band, int block, int row, const fl
         float x = in[k] * block_inverse(scale);
         int whole = isnan(x) ? 0 : (int)rintf(x);
         int first = band->digits == 1 ? whole : (int)rintf((float)whole / DIGIT_BASE);
-        const int digits[2] = {first, whole - first * DIGIT_BASE};
         for (size_t d = 0; d < (size_t)band->digits; d++) {
+            int digit = d ? whole - first * DIGIT_BASE : first;
             int16_t *start = &head.starts[d][k % STEP / (STEP / 2)];
-            *start = (int16_t)(*start - dot_offset(band->format) * digits[d]);
-            digits_of(band, block, row, k)[d * STEP] = (int8_t)digits[d];
+            *start = (int16_t)(*start - dot_offset(band->format) * digit);
+            digits_of(band, block, row, k)[d * STEP] = (int8_t)digit;
         }
         head.sum += (float)whole;
     }

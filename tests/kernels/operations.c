@@ -129,7 +129,7 @@ static double cached(const struct attention_case *c, const float *qkv, size_t in
     const struct kv_shape *s = &c->shape;
     const float *scales = &c->scales[0][0][0] + (ptrdiff_t)2 * s->kv_heads;
     float scale = s->format == FORMAT_FP8 ? scales[index / s->head_dim - s->heads] : 1;
-    char code[sizeof(float)];
+    char code[sizeof(float)] = {0};
     format_set(s->format, code, 0, qkv[index] / scale);
     return (double)format_get(s->format, code, 0) * scale;
 }
