@@ -50,7 +50,7 @@ KERNEL_SOURCES := $(filter-out kernels/cpu/tier_%,$(wildcard kernels/cpu/*.c)) k
 objects = $(1:%=$(BUILD)/obj/%.o)
 LIB_OBJECTS := $(call objects,$(sort $(shell find lib -name '*.c' -o -name '*.cpp')) \
 	$(KERNEL_SOURCES) $(TIERS_$(ARCH):%=kernels/cpu/tier_%.c))
-TOOLS := met-gen met-serve met-bench met-calibrate
+TOOLS := met-gen met-serve met-bench met-quantize met-calibrate
 
 # The build folder has the layout of an installed tree; these are its files.
 PROGRAMS := bin/met $(TOOLS:%=bin/%) lib/libmet.so.$(VERSION)

@@ -23,10 +23,8 @@ static bool read_options(struct work *work, struct settings *settings, char *con
                          struct error *err) {
     static const enum option_id other_scales[] = {OPT_KV_SCALES, OPT_KV_CALIBRATION_TOKENS,
                                                   OPT_KV_HEADROOM};
-    if (!settings_read_model_operand(settings, operands, err))
+    if (!settings_require_model(settings, operands, err))
         return false;
-    if (!settings_given(settings, OPT_MODEL))
-        return error_usage(err, "no model; name one, or set MET_MODEL");
     for (size_t i = 0; i < COUNT_OF(other_scales); i++)
         if (settings_given(settings, other_scales[i]))
             return error_usage(err,

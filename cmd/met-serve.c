@@ -59,13 +59,6 @@ static bool open_service(struct service *service, struct settings *settings, str
     return service_check_defaults(service, settings, err);
 }
 
-static bool read_operands(struct settings *settings, char *const *operands, struct error *err) {
-    if (!settings_read_model_operand(settings, operands, err))
-        return false;
-    return settings_given(settings, OPT_MODEL) ||
-           error_usage(err, "no model; name one as an operand, with -m MODEL or in MET_MODEL");
-}
-
 static bool run(struct settings *settings, char *const *operands, struct error *err) {
     struct server server = {0};
     struct service service = {0};
@@ -73,7 +66,8 @@ static bool run(struct settings *settings, char *const *operands, struct error *
     bool dry_run = settings_on(settings, OPT_DRY_RUN);
     if (!dry_run)
         signal(SIGPIPE, SIG_IGN);
-    bool ok = read_operands(settings, operands, err) && server_configure(&server, settings, err) &&
+    bool ok = settings_require_model(settings, operands, err) &&
+              server_configure(&server, settings, err) &&
               (dry_run || server_listen(&server, err)) && open_service(&service, settings, err) &&
               warmup_prepare(&warmup, &service, settings, err) &&
               settings_check_used(settings, "with this model", err) &&

@@ -33,6 +33,18 @@ const struct tool tool_serve = {
         "  met-serve ./model --bind unix:/run/met.sock --warmup-prompt system.txt\n",
 };
 
+const struct tool tool_quantize = {
+    .name = "met-quantize",
+    .summary = "write a model with 4-bit or 8-bit weights",
+    .groups = GROUP_QUANTIZE | GROUP_DATA | GROUP_WRITE | GROUP_MODEL_NAME | GROUP_GENERAL,
+    .usage = "  met-quantize [options] MODEL --scheme SCHEME [--data DATA] -o OUT\n",
+    .examples =
+        "  met-quantize HuggingFaceTB/SmolLM2-135M-Instruct --scheme w4a16 -o smol-w4a16\n"
+        "  met-quantize ./model --scheme w4a16 --data notes.txt --report errors.json -o out\n"
+        "  met-quantize ./model --scheme fp8 --ignore 're:.*down_proj' -o model-fp8.tar.zst\n"
+        "  met-quantize ./model --scheme nvfp4a16 -o - | met-gen -m - Hello\n",
+};
+
 const struct tool tool_bench = {
     .name = "met-bench",
     .summary = "measure how fast a model or a server runs, and how well a model predicts",
@@ -64,4 +76,5 @@ const struct tool tool_calibrate = {
                 "  met-calibrate - --data notes.txt -o - < model.tar | met-gen -m - Hello\n",
 };
 
-const struct tool *const tool_list[] = {&tool_gen, &tool_serve, &tool_bench, &tool_calibrate, NULL};
+const struct tool *const tool_list[] = {&tool_gen,      &tool_serve,     &tool_bench,
+                                        &tool_quantize, &tool_calibrate, NULL};

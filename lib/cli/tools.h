@@ -11,6 +11,6 @@ struct tool {
     const char *examples;
 };
 
-extern const struct tool tool_gen, tool_serve, tool_bench, tool_calibrate;
+extern const struct tool tool_gen, tool_serve, tool_bench, tool_quantize, tool_calibrate;
 /* Ends with NULL. */
 extern const struct tool *const tool_list[];

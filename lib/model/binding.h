@@ -80,8 +80,9 @@ bool binding_scheme(const struct binding *binding, int layer, enum module module
 /* Takes every bond's tensors from the inventory, which gets any fault, and shapes the matrices. If
  * it has no tensors, all weights are to be random, and BF16 unless they are declared quantized. */
 void binding_check(struct binding *binding, struct inventory *inventory);
-/* A fault for any tensor that nobody took, unless the family is known not to use it. */
-void binding_check_leftovers(const struct binding *binding, struct inventory *inventory);
+/* The first tensor that nobody took, unless the family is known not to use it; or NULL. */
+const struct tensor *binding_leftover(const struct binding *binding,
+                                      const struct inventory *inventory);
 /* The bytes that the weights will take. */
 uint64_t binding_bytes(const struct binding *binding);
 /* Allocates the weights and fills them, from the same `tensors` that were checked. */

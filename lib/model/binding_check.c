@@ -140,14 +140,11 @@ static bool is_known_unused(const struct binding *binding, const struct tensor_s
     return false;
 }
 
-void binding_check_leftovers(const struct binding *binding, struct inventory *inventory) {
+const struct tensor *binding_leftover(const struct binding *binding,
+                                      const struct inventory *inventory) {
     const struct tensor_set *tensors = inventory->tensors;
-    for (size_t i = 0; tensors && i < tensors_count(tensors) && !inventory->err->kind; i++) {
-        const struct tensor *tensor = &tensors_all(tensors)[i];
-        if (!inventory->taken[i] && !is_known_unused(binding, tensors, tensor))
-            inventory_fail(inventory,
-                           "tensor '%.200s' is left over; a '%s' model with this "
-                           "config.json has no use for it",
-                           tensor->name, binding->description->family->model_type);
-    }
+    for (size_t i = 0; tensors && i < tensors_count(tensors) && !inventory->err->kind; i++)
+        if (!inventory->taken[i] && !is_known_unused(binding, tensors, &tensors_all(tensors)[i]))
+            return &tensors_all(tensors)[i];
+    return NULL;
 }

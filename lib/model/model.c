@@ -133,6 +133,21 @@ static bool check_tie(struct model *model, const struct tensor_set *tensors, str
     return true;
 }
 
+static void check_leftovers(const struct model *model, struct inventory *inventory) {
+    const struct tensor *tensor = binding_leftover(&model->binding, inventory);
+    const char *type = model->description.family->model_type;
+    if (tensor && model->keeps_leftovers)
+        log_warning(
+            "tensors that a '%s' model has no use for, such as '%.200s', are kept; met will "
+            "not run a model that holds them",
+            type, tensor->name);
+    else if (tensor)
+        inventory_fail(inventory,
+                       "tensor '%.200s' is left over; a '%s' model with this config.json has no "
+                       "use for it",
+                       tensor->name, type);
+}
+
 bool model_bind(struct model *model, const struct tensor_set *tensors, struct error *err) {
     struct inventory inventory;
     inventory_init(&inventory, tensors, err);
@@ -143,7 +158,7 @@ bool model_bind(struct model *model, const struct tensor_set *tensors, struct er
         binding_check(&model->binding, &inventory);
         model->declares_fp8_cache = model->declaration.fp8_cache;
         model->kv_scales = cache_scales_read(&model->binding, &inventory);
-        binding_check_leftovers(&model->binding, &inventory);
+        check_leftovers(model, &inventory);
     }
     inventory_release(&inventory);
     return !err->kind;

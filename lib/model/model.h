@@ -23,7 +23,8 @@ struct model {
     struct buffer final_norm;
     struct layer *layers;
     struct binding binding;
-    bool quantized; /* the checkpoint declares quantized weights */
+    bool quantized;       /* the checkpoint declares quantized weights */
+    bool keeps_leftovers; /* set by a tool that copies them: model_bind only warns of them */
 
     /* What the checkpoint says of its KV cache; model_bind sets both. */
     bool declares_fp8_cache;

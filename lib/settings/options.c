@@ -142,10 +142,10 @@ const struct option_spec option_table[OPTION_COUNT] = {
     [OPT_IGNORE] = {"ignore", GROUP_QUANTIZE, TYPE_TEXTS, "PATTERN",
         .help = "Leave this module, or those that match re:REGEX, as they are. May be repeated."},
     [OPT_REPORT] = {"report", GROUP_QUANTIZE, TYPE_PATH, "FILE",
-        .help = "Write each layer's error, and each fallback, as JSON."},
+        .help = "Write each layer's error, and each fallback, as JSON. The file - is stdout."},
     [OPT_QUANTIZE_TOKENS] = {"tokens", GROUP_QUANTIZE, TYPE_INT, "N", "16384", .min = 2,
         .max = 1 << 24, .help = "Calibrate on at most this many tokens of the data."},
-    [OPT_WORK_DIR] = {"work-dir", GROUP_QUANTIZE, TYPE_PATH, "DIR", .derived = "beside OUT",
+    [OPT_WORK_DIR] = {"work-dir", GROUP_QUANTIZE, TYPE_PATH, "DIR", .derived = "OUT.met-work",
         .help = "Keep finished layers here, so that a run with data resumes where it stopped."},
     [OPT_QUANTIZE_THREADS] = {"threads", GROUP_QUANTIZE, TYPE_INT, "N", .min = 1, .max = 1024,
         .derived = "the cores that affinity and cgroup quota allow",
@@ -185,15 +185,15 @@ const struct option_spec option_table[OPTION_COUNT] = {
     [OPT_API_KEY] = {"api-key", GROUP_CLIENT, TYPE_TEXT, "TOKEN", .env = "MET_API_KEY",
         .secret = true, .help = "Send the server this bearer token."},
 
-    [OPT_MODEL] = {"model", GROUP_MODEL, TYPE_PATH, "MODEL", .letter = 'm', .env = "MET_MODEL",
+    [OPT_MODEL] = {"model", GROUP_MODEL_NAME, TYPE_PATH, "MODEL", .letter = 'm', .env = "MET_MODEL",
         .help = "A checkpoint directory, a hub id (org/name[@revision]), a tar archive, or - for "
                 "an archive on stdin."},
-    [OPT_MODEL_CONFIG] = {"model-config", GROUP_MODEL, TYPE_PATH, "FILE",
+    [OPT_MODEL_CONFIG] = {"model-config", GROUP_LOADING, TYPE_PATH, "FILE",
         .derived = "MODEL.toml beside config.json", .help = "Take defaults from this TOML file."},
-    [OPT_NO_FAST_LOAD] = {"no-fast-load", GROUP_MODEL, TYPE_SWITCH,
+    [OPT_NO_FAST_LOAD] = {"no-fast-load", GROUP_LOADING, TYPE_SWITCH,
         .env = "METRALE_FAST_LOAD", .env_negates = true,
         .help = "Read weights through mmap instead of overlapped, direct reads."},
-    [OPT_PREFETCH_SHARDS] = {"fast-load-prefetch-shards", GROUP_MODEL, TYPE_SWITCH,
+    [OPT_PREFETCH_SHARDS] = {"fast-load-prefetch-shards", GROUP_LOADING, TYPE_SWITCH,
         .env = "METRALE_FAST_LOAD_PREFETCH_SHARDS",
         .help = "Have the kernel read each next shard ahead, into the page cache."},
 
@@ -346,8 +346,10 @@ const char *option_group_title(enum option_group group) {
         return "Results and gates";
     case GROUP_CLIENT:
         return "Reaching a server";
-    case GROUP_MODEL:
+    case GROUP_MODEL_NAME:
         return "Model";
+    case GROUP_LOADING:
+        return "Loading";
     case GROUP_SAMPLING:
         return "Sampling";
     case GROUP_CHAT:

@@ -154,7 +154,7 @@ enum option_id {
 enum option_group {
     GROUP_GEN = 1 << 0,
     GROUP_BENCH = 1 << 1,
-    GROUP_MODEL = 1 << 2,
+    GROUP_MODEL_NAME = 1 << 2,
     GROUP_SAMPLING = 1 << 3,
     GROUP_CHAT = 1 << 4,
     GROUP_ENGINE = 1 << 5,
@@ -173,7 +173,10 @@ enum option_group {
     GROUP_DATA = 1 << 18,
     GROUP_WRITE = 1 << 19,
     GROUP_PRECISION = 1 << 20,
+    GROUP_LOADING = 1 << 21,
 };
+
+enum { GROUP_MODEL = GROUP_MODEL_NAME | GROUP_LOADING };
 
 enum option_type {
     TYPE_SWITCH,

@@ -140,6 +140,13 @@ bool settings_read_model_operand(struct settings *settings, char *const *operand
            error_prefix(err, "MODEL");
 }
 
+bool settings_require_model(struct settings *settings, char *const *operands, struct error *err) {
+    if (!settings_read_model_operand(settings, operands, err))
+        return false;
+    return settings_given(settings, OPT_MODEL) ||
+           error_usage(err, "no model; name one as an operand, with -m MODEL or in MET_MODEL");
+}
+
 bool settings_read_environment(struct settings *settings, struct error *err) {
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {
         const struct option_spec *option = &option_table[id];

@@ -52,6 +52,8 @@ void settings_unset(struct settings *settings, enum option_id id);
 /* For a tool whose one operand, if it has one, is the model. `operands` ends with NULL. */
 bool settings_read_model_operand(struct settings *settings, char *const *operands,
                                  struct error *err);
+/* The same where there must be a model. */
+bool settings_require_model(struct settings *settings, char *const *operands, struct error *err);
 bool settings_read_environment(struct settings *settings, struct error *err);
 /* Applies the text of a MODEL.toml; `name` is for messages. */
 bool settings_read_toml(struct settings *settings, const struct buf *text, const char *name,

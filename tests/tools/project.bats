@@ -15,11 +15,11 @@ flags_in() {
 }
 
 @test "help, man page and completions name the same flags" {
-    for tool in met-gen met-serve met-bench met-calibrate; do
+    for tool in met-gen met-serve met-bench met-quantize met-calibrate; do
         "$tool" --help >help
         grep -q '^Examples:' help
         want=$(grep -E '^ {2}(-., | {4})--' help | cut -c1-50 | grep -oE -- '^.{6}--[a-z-]+' | flags_in)
-        [[ $(wc -l <<<"$want") -gt 30 ]]
+        [[ $(wc -l <<<"$want") -gt 15 ]]
         prints "$want" flags_in < <(sed -n 's/^\.It .*Fl -/--/p' "$BUILD/share/man/man1/$tool.1")
         prints "$want" flags_in < <(sed 's/\[.*//' "$BUILD/share/zsh/site-functions/_$tool" |
             sed "s/'\*'//")

@@ -1,0 +1,128 @@
+#include "lib/quant/moments.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "kernels/cpu/backend.h"
+
+/* Tokens are summed DEPTH at a time and only then added to the totals, which keeps small terms
+ * from being lost. An item of work is a patch of the totals. */
+enum { DEPTH = 512, PATCH_PANELS = 2, PATCH_COLUMNS = PATCH_PANELS * LANES, PATCH_ROWS = 96 };
+
+struct step {
+    const struct moments *m;
+    struct rows x, y;
+    int tokens;
+    int x_panels, all_panels;
+};
+
+/* Y's columns start with a patch of their own. */
+static int panels_for(int width) {
+    return ceil_div(width, PATCH_COLUMNS) * PATCH_PANELS;
+}
+
+bool moments_init(struct moments *m, struct machine machine, int inputs, int targets,
+                  struct error *err) {
+    const size_t columns = (size_t)panels_for(inputs) * LANES;
+    const size_t all = columns + (size_t)panels_for(targets) * LANES;
+    const size_t stride = padded_stride((int)all), kept = targets ? columns : 1;
+    *m = (struct moments){
+        .machine = machine,
+        .inputs = inputs,
+        .targets = targets,
+        .peaks = calloc(columns, sizeof(float)),
+        .squares = calloc(columns, sizeof(float)),
+        .gram = {calloc(kept * stride, sizeof(float)), stride},
+        .lines = aligned_alloc(sizeof(struct line), all * DEPTH * sizeof(float)),
+        .turned = {calloc(kept * padded_stride(DEPTH), sizeof(float)), padded_stride(DEPTH)},
+    };
+    if (!m->peaks || !m->squares || !m->gram.data || !m->lines || !m->turned.data)
+        return error_memory(err);
+    m->cross = rows_from(m->gram, 0, columns);
+    return true;
+}
+
+void moments_release(struct moments *m) {
+    free(m->peaks);
+    free(m->squares);
+    free(m->gram.data);
+    free(m->lines);
+    free(m->turned.data);
+    *m = (struct moments){0};
+}
+
+static void pack(struct line *lines, struct rows from, int first, int width, int tokens) {
+    for (int t = 0; t < tokens; t++)
+        if (width - first >= LANES)
+            memcpy(&lines[t], row_at(from, t) + first, sizeof *lines);
+        else
+            EACH_LANE(i)
+                lines[t].lane[i] = first + i < width ? row_at(from, t)[first + i] : 0;
+}
+
+static void add_sizes(const struct moments *m, const struct line *lines, int first, int tokens) {
+    struct line peak = {0}, sum = {0};
+    for (int t = 0; t < tokens; t++)
+        EACH_LANE(i) {
+            float size = fabsf(lines[t].lane[i]), old = peak.lane[i];
+            peak.lane[i] = size > old ? size : old;
+            sum.lane[i] += size * size;
+        }
+    EACH_LANE(i) {
+        m->peaks[first + i] = fmaxf(m->peaks[first + i], peak.lane[i]);
+        m->squares[first + i] += sum.lane[i];
+    }
+}
+
+static void pack_panels(void *context, int first, int end, int thread) {
+    (void)thread;
+    const struct step *s = context;
+    const struct moments *m = s->m;
+    for (int panel = first; panel < end; panel++) {
+        struct line *lines = m->lines + (size_t)panel * s->tokens;
+        if (panel >= s->x_panels) {
+            pack(lines, s->y, (panel - s->x_panels) * LANES, m->targets, s->tokens);
+            continue;
+        }
+        pack(lines, s->x, panel * LANES, m->inputs, s->tokens);
+        add_sizes(m, lines, panel * LANES, s->tokens);
+        if (m->targets)
+            lines_to_rows(rows_from(m->turned, (size_t)panel * LANES, 0), lines, s->tokens);
+    }
+}
+
+static void add_patches(void *context, int first, int end, int thread) {
+    (void)thread;
+    const struct step *s = context;
+    const struct moments *m = s->m;
+    const int across = s->all_panels / PATCH_PANELS;
+    for (int item = first; item < end; item++) {
+        int panel = item % across * PATCH_PANELS, top = item / across * PATCH_ROWS;
+        int row = panel < s->x_panels ? max_int(top, panel * LANES) : top;
+        int count = min_int(top + PATCH_ROWS, m->inputs) - row;
+        if (count <= 0) /* above the diagonal */
+            continue;
+        _Alignas(sizeof(struct line)) float sums[PATCH_ROWS][PATCH_COLUMNS] = {0};
+        add_product(m->machine.tier, (struct rows){sums[0], PATCH_COLUMNS},
+                    rows_from(m->turned, row, 0), count, m->lines + (size_t)panel * s->tokens,
+                    PATCH_PANELS, s->tokens);
+        for (int i = 0; i < count; i++)
+            m->machine.tier->add(row_at(m->gram, row + i) + (size_t)panel * LANES, sums[i],
+                                 PATCH_COLUMNS);
+    }
+}
+
+void moments_add(struct moments *m, struct rows x, struct rows y, int tokens) {
+    struct step s = {m, .x_panels = panels_for(m->inputs)};
+    s.all_panels = s.x_panels + panels_for(m->targets);
+    for (int done = 0; done < tokens; done += DEPTH) {
+        s.tokens = min_int(DEPTH, tokens - done);
+        s.x = rows_from(x, done, 0);
+        s.y = m->targets ? rows_from(y, done, 0) : y;
+        pool_run(m->machine.pool, s.all_panels, pack_panels, &s);
+        if (m->targets)
+            pool_run(m->machine.pool,
+                     ceil_div(m->inputs, PATCH_ROWS) * (s.all_panels / PATCH_PANELS), add_patches,
+                     &s);
+    }
+}

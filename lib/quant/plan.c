@@ -1,0 +1,222 @@
+#include "lib/quant/plan.h"
+
+#include <stdio.h>
+
+#include "lib/base/host.h"
+#include "lib/base/util.h"
+#include "lib/engine/runner.h"
+#include "lib/quant/ignore.h"
+#include "lib/quant/packing.h"
+
+static bool read_method(struct recipe *recipe, struct settings *settings, struct error *err) {
+    const bool data = settings_given(settings, OPT_DATA);
+    if (!settings_set(settings, OPT_METHOD, data ? "gptq" : "search", FROM_DEFAULT, err))
+        return false;
+    const char *name = settings_text(settings, OPT_METHOD);
+    recipe->method = str_equal(name, "rtn")    ? METHOD_RTN
+                     : str_equal(name, "gptq") ? METHOD_GPTQ
+                                               : METHOD_SEARCH;
+    if (!data && recipe_has_input_scale(recipe))
+        return error_usage(err, "--scheme nvfp4 measures its activation scales on text; give "
+                                "--data, or use nvfp4a16");
+    if (!data && recipe->method == METHOD_GPTQ)
+        return error_usage(err, "--method gptq needs --data; search works without");
+    if (data && recipe->method == METHOD_RTN && !recipe_has_input_scale(recipe))
+        return error_usage(err, "--data has no effect with --method rtn; leave one of them out");
+    return true;
+}
+
+static bool refuse_given(const struct settings *settings, enum option_id id, const char *mode,
+                         struct error *err) {
+    return !settings_given(settings, id) ||
+           error_usage(err, "--%s has no effect %s; leave it out", option_table[id].name, mode);
+}
+
+static bool read_int4_options(struct recipe *recipe, struct settings *settings, struct error *err) {
+    const char *other = "with a scheme other than w4a16";
+    if (recipe->preset->format != FORMAT_INT4)
+        return refuse_given(settings, OPT_GROUP_SIZE, other, err) &&
+               refuse_given(settings, OPT_POSITIVE_SCALES, other, err);
+    recipe->positive_scales = settings_on(settings, OPT_POSITIVE_SCALES);
+    recipe->group = (int)settings_int(settings, OPT_GROUP_SIZE);
+    if (recipe->group && preset_group_for(recipe->preset, recipe->group) != recipe->group)
+        return error_usage(err, "--group-size must be 32, 64 or 128, not %d", recipe->group);
+    return true;
+}
+
+bool plan_read_options(struct quant_plan *plan, struct settings *settings, struct error *err) {
+    static const enum option_id of_data[] = {OPT_QUANTIZE_TOKENS, OPT_WINDOW, OPT_WORK_DIR};
+    struct recipe *recipe = &plan->recipe;
+    const char *scheme = settings_text(settings, OPT_SCHEME);
+    if (!scheme)
+        return error_usage(err, "no scheme; give --scheme %s", option_table[OPT_SCHEME].value);
+    recipe->preset = preset_find(scheme);
+    for (size_t i = 0; !settings_given(settings, OPT_DATA) && i < COUNT_OF(of_data); i++)
+        if (!refuse_given(settings, of_data[i], "without --data", err))
+            return false;
+    if (!read_method(recipe, settings, err) || !read_int4_options(recipe, settings, err) ||
+        !corpus_check_options(settings, err) ||
+        !settings_set_int(settings, OPT_QUANTIZE_THREADS, MIN(host_usable_cores(), 1024),
+                          FROM_DEFAULT, err))
+        return false;
+    plan->threads = (int)settings_int(settings, OPT_QUANTIZE_THREADS);
+    return true;
+}
+
+/* A config that only declares scales for the KV cache still has plain weights. */
+static bool declares_weights(const cJSON *config) {
+    const cJSON *declared = json_get(config, "quantization_config");
+    return declared && !(json_get(declared, "kv_cache_scheme") &&
+                         !cJSON_GetArraySize(json_get(declared, "config_groups")));
+}
+
+static bool open_model(struct quant_plan *plan, struct settings *settings, struct error *err) {
+    plan->source = source_open(settings_text(settings, OPT_MODEL), err);
+    if (!plan->source || !(plan->config = runner_read_config(plan->source, err)))
+        return false;
+    bool quantized =
+        declares_weights(plan->config) || source_has(plan->source, "hf_quant_config.json");
+    if (!quantized && !(plan->model = model_new(plan->config, settings, err)))
+        return false;
+    if (quantized || plan->model->quantized)
+        return error_fail(err, "'%s' is already quantized; start from the original weights",
+                          source_name(plan->source));
+    plan->model->keeps_leftovers = true;
+    return (plan->tensors = tensors_open(plan->source, err)) &&
+           model_bind(plan->model, plan->tensors, err);
+}
+
+_Static_assert((int)LINEAR_PARTS <= (int)MOST_MEMBERS, "a projection holds a linear layer");
+
+static bool list_projections(struct quant_plan *plan, struct error *err) {
+    const struct binding *binding = &plan->model->binding;
+    plan->projection_count = plan->model->description.layer_count * LAYER_PROJECTIONS;
+    plan->projections = calloc(plan->projection_count, sizeof *plan->projections);
+    if (!plan->projections)
+        return error_memory(err);
+    for (const struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++) {
+        if (!bond->linear || bond->layer < 0)
+            continue;
+        enum half half = bond->block == BLOCK_FFN ? HALF_FFN : HALF_MIXER;
+        bool last = bond->linear == layer_last(&plan->model->layers[bond->layer], half);
+        struct projection *p = plan_projection(plan, bond->layer, half, last);
+        p->members[p->count++] =
+            (struct member){bond->tensor, bond->format, bond->count, bond->path};
+        p->inputs = bond->inputs;
+        p->outputs += bond->count;
+    }
+    return true;
+}
+
+static bool refuse_width(const struct quant_plan *plan, const struct projection *p, int group,
+                         struct error *err) {
+    int fitting = preset_group_for(plan->recipe.preset, p->inputs);
+    char way_out[64] = "use --scheme fp8 or w8a8, which take any width,";
+    if (fitting != NO_GROUP_FITS)
+        snprintf(way_out, sizeof way_out, "leave out --group-size,");
+    return error_usage(err,
+                       "'%s' has %d inputs, which groups of %d do not divide; %s or pass "
+                       "--ignore for such modules",
+                       p->members->module, p->inputs, group, way_out);
+}
+
+static bool choose_group(struct quant_plan *plan, struct settings *settings, struct error *err) {
+    struct recipe *recipe = &plan->recipe;
+    const int needed = recipe->group ? recipe->group : recipe->preset->least_group;
+    int widths = 0; /* a power of two divides this if it divides each */
+    for (int i = 0; i < plan->projection_count; i++) {
+        const struct projection *p = &plan->projections[i];
+        if (p->ignored)
+            continue;
+        if (needed && p->inputs % needed)
+            return refuse_width(plan, p, needed, err);
+        widths |= p->inputs;
+        plan->widest = MAX(plan->widest, p->inputs);
+    }
+    if (!recipe->group)
+        recipe->group = preset_group_for(recipe->preset, widths);
+    return recipe->preset->format != FORMAT_INT4 ||
+           settings_set_int(settings, OPT_GROUP_SIZE, recipe->group, FROM_DEFAULT, err);
+}
+
+static bool list_packed(struct quant_plan *plan, const struct projection *p,
+                        const struct member *member, struct error *err) {
+    struct tensor *list = plan->outputs + plan->output_count;
+    int count = packing_list(&plan->recipe, p, member, &plan->names, list);
+    for (int i = 0; i < count; i++) {
+        const struct tensor *taken = tensors_find(plan->tensors, list[i].name);
+        if (taken && taken != member->tensor)
+            return error_fail(err,
+                              "tensor '%s' shows that the model is already quantized; start from "
+                              "the original weights",
+                              taken->name);
+    }
+    plan->output_count += count;
+    return count || error_memory(err);
+}
+
+static bool list_outputs(struct quant_plan *plan, struct error *err) {
+    const struct tensor *all = tensors_all(plan->tensors);
+    const size_t count = tensors_count(plan->tensors);
+    const struct projection *end = plan->projections + plan->projection_count;
+    plan->outputs = calloc(count * MOST_PACKED_TENSORS, sizeof *plan->outputs);
+    if (!plan->outputs)
+        return error_memory(err);
+    memcpy(plan->outputs, all, count * sizeof *all);
+    for (const struct projection *p = plan->projections; p < end; p++)
+        for (int i = 0; !p->ignored && i < p->count; i++)
+            plan->outputs[p->members[i].tensor - all].name = NULL;
+    for (size_t i = 0; i < count; i++)
+        if (plan->outputs[i].name)
+            plan->outputs[plan->output_count++] = all[i];
+    plan->copied_count = plan->output_count;
+    for (const struct projection *p = plan->projections; p < end; p++)
+        for (int i = 0; !p->ignored && i < p->count; i++)
+            if (!list_packed(plan, p, &p->members[i], err))
+                return false;
+    return true;
+}
+
+static bool declare(struct quant_plan *plan, struct error *err) {
+    const char *key = "quantization_config";
+    const char *const *ignored = ignore_list(plan);
+    const cJSON *cache = json_get(json_get(plan->config, key), "kv_cache_scheme");
+    cJSON *json = ignored ? preset_config(plan->recipe.preset, plan->recipe.group, ignored) : NULL;
+    if (cache)
+        json_put(&json, "kv_cache_scheme", cJSON_Duplicate(cache, true));
+    return json_replace(plan->config, key, json) || error_memory(err);
+}
+
+static bool read_data(struct quant_plan *plan, struct settings *settings, struct error *err) {
+    const struct description *d = &plan->model->description;
+    const struct corpus_limits limits = {d->vocab, d->context,
+                                         settings_int(settings, OPT_QUANTIZE_TOKENS)};
+    return !settings_given(settings, OPT_DATA) ||
+           corpus_read_options(&plan->corpus, settings, plan->source, limits, err);
+}
+
+bool plan_make(struct quant_plan *plan, struct settings *settings, struct error *err) {
+    return open_model(plan, settings, err) && list_projections(plan, err) &&
+           ignore_apply(plan, settings_list(settings, OPT_IGNORE), err) &&
+           choose_group(plan, settings, err) && list_outputs(plan, err) && declare(plan, err) &&
+           read_data(plan, settings, err);
+}
+
+void plan_release(struct quant_plan *plan) {
+    corpus_release(&plan->corpus);
+    arena_release(&plan->names);
+    free(plan->outputs);
+    free(plan->projections);
+    model_free(plan->model);
+    tensors_close(plan->tensors);
+    cJSON_Delete(plan->config);
+    source_close(plan->source);
+    *plan = (struct quant_plan){0};
+}
+
+uint64_t plan_output_bytes(const struct quant_plan *plan) {
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan->output_count; i++)
+        bytes += plan->outputs[i].bytes;
+    return bytes;
+}

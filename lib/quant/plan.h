@@ -1,0 +1,44 @@
+/* All that met-quantize decides before it reads a weight. */
+#pragma once
+
+#include "lib/base/arena.h"
+#include "lib/model/layer.h"
+#include "lib/quant/recipe.h"
+#include "lib/text/corpus.h"
+
+/* Each half's first, then its last. */
+enum { LAYER_PROJECTIONS = 2 * HALVES };
+
+/* A zeroed plan is safe to release. */
+struct quant_plan {
+    struct recipe recipe;
+    int threads;
+
+    struct source *source;
+    struct tensor_set *tensors;
+    struct model *model;
+    struct corpus corpus; /* empty without data */
+
+    struct projection *projections; /* [layers][LAYER_PROJECTIONS] */
+    int projection_count;
+    int widest; /* the most inputs of any that is quantized */
+
+    /* The output: the tensors that are copied, then those of each projection in turn. */
+    cJSON *config;
+    struct tensor *outputs;
+    size_t copied_count, output_count;
+    struct arena names;
+};
+
+/* Reads the options, and refuses those that do not go together. It opens nothing. */
+bool plan_read_options(struct quant_plan *plan, struct settings *settings, struct error *err);
+/* Opens the model and the data, and records the defaults that follow from them. */
+bool plan_make(struct quant_plan *plan, struct settings *settings, struct error *err);
+void plan_release(struct quant_plan *plan);
+
+uint64_t plan_output_bytes(const struct quant_plan *plan);
+
+static inline struct projection *plan_projection(const struct quant_plan *plan, int layer,
+                                                 enum half half, bool last) {
+    return &plan->projections[layer * LAYER_PROJECTIONS + 2 * half + last];
+}

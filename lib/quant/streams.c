@@ -1,0 +1,135 @@
+#include "lib/quant/streams.h"
+
+#include <math.h>
+
+#include "lib/base/util.h"
+
+enum { LEAST_BATCH_ROWS = 512 };
+
+static int inner_width(const struct description *d) {
+    int width = d->heads * d->head_dim;
+    for (int i = 0; i < d->layer_count; i++)
+        width = MAX(width, d->layers[i].ffn.width);
+    return width;
+}
+
+static struct forward_limits limits_of(const struct quant_plan *plan) {
+    int rows = LEAST_BATCH_ROWS;
+    for (size_t i = 0; i < plan->corpus.count; i++)
+        rows = MAX(rows, plan->corpus.windows[i].count);
+    const int pages = CEIL_DIV(rows, PAGE_TOKENS);
+    return (struct forward_limits){.rows = pages * PAGE_TOKENS,
+                                   .outputs = 1,
+                                   .max_seq_len = plan->model->description.context,
+                                   .pages = pages,
+                                   .kv_format = FORMAT_F16};
+}
+
+uint64_t streams_bytes(const struct quant_plan *plan) {
+    const struct description *d = &plan->model->description;
+    const struct forward_limits limits = limits_of(plan);
+    uint64_t width = inner_width(d) + (plan->recipe.method == METHOD_GPTQ ? 2 : 1) * d->hidden;
+    return plan->corpus.token_count * width * sizeof(float) +
+           forward_activation_bytes(d, limits.rows, limits.outputs) +
+           forward_page_bytes(d, limits.kv_format) * limits.pages;
+}
+
+static bool new_stream(struct rows *stream, size_t tokens, int width) {
+    *stream = (struct rows){calloc(tokens, width * sizeof(float)), width};
+    return stream->data;
+}
+
+bool streams_init(struct streams *s, const struct quant_plan *plan, struct error *err) {
+    const struct description *d = &plan->model->description;
+    const size_t tokens = plan->corpus.token_count;
+    *s = (struct streams){&plan->corpus, .limits = limits_of(plan)};
+    s->rows = calloc(s->limits.rows, sizeof *s->rows);
+    s->pages = calloc(s->limits.pages, sizeof *s->pages);
+    s->tables = calloc(s->limits.pages, sizeof *s->tables);
+    if (!s->rows || !s->pages || !s->tables || !new_stream(&s->ours, tokens, d->hidden) ||
+        !new_stream(&s->inner, tokens, inner_width(d)) ||
+        (plan->recipe.method == METHOD_GPTQ && !new_stream(&s->exact, tokens, d->hidden)))
+        return error_memory(err);
+    for (int i = 0; i < s->limits.pages; i++)
+        s->pages[i] = i;
+    s->batch = (struct batch){s->rows, 0, s->tables};
+    return true;
+}
+
+void streams_release(struct streams *s) {
+    free(s->ours.data);
+    free(s->exact.data);
+    free(s->inner.data);
+    free(s->rows);
+    free(s->pages);
+    free((void *)s->tables);
+    *s = (struct streams){0};
+}
+
+/* The table is read row by row: loaded whole, it would be the largest thing in memory. */
+bool streams_embed(struct streams *s, const struct quant_plan *plan, struct error *err) {
+    const struct description *d = &plan->model->description;
+    const struct bond *table = plan->model->binding.bonds;
+    while (table->module != MODULE_EMBEDDING)
+        table++;
+    const size_t bytes = format_bytes(table->format, d->hidden);
+    char *raw = malloc(bytes);
+    bool ok = raw || error_memory(err);
+    for (size_t t = 0; ok && t < s->corpus->token_count; t++) {
+        float *row = row_at(s->ours, t);
+        ok = tensors_read(plan->tensors, table->tensor, s->corpus->tokens[t] * bytes, raw, bytes,
+                          err);
+        for (int i = 0; ok && i < d->hidden; i++)
+            row[i] = d->embedding_scale * format_get(table->format, raw, i);
+        if (s->exact.data)
+            memcpy(row_at(s->exact, t), row, d->hidden * sizeof *row);
+    }
+    free(raw);
+    return ok;
+}
+
+bool streams_next(struct streams *s, struct forward *forward) {
+    s->first += s->batch.count;
+    s->batch.count = 0;
+    if (s->next_window == s->corpus->count) {
+        s->first = s->next_window = 0;
+        return false;
+    }
+    for (int sequence = 0, pages = 0; s->next_window < s->corpus->count; sequence++) {
+        const struct corpus_window *window = &s->corpus->windows[s->next_window];
+        const int needed = CEIL_DIV(window->count, PAGE_TOKENS);
+        if (pages + needed > s->limits.pages)
+            break;
+        s->tables[sequence] = s->pages + pages;
+        for (int i = 0; i < window->count; i++)
+            s->rows[s->batch.count++] = (struct row){window->tokens[i], i, sequence};
+        pages += needed;
+        s->next_window++;
+    }
+    forward_place(forward, &s->batch);
+    return true;
+}
+
+void streams_fetch(const struct streams *s, struct rows stream, struct buffer *to) {
+    for (int i = 0; i < s->batch.count; i++)
+        memcpy(row_at(rows_of(to), i), row_at(stream, s->first + i), to->width * sizeof(float));
+}
+
+void streams_store(const struct streams *s, struct rows stream, const struct buffer *from) {
+    for (int i = 0; i < s->batch.count; i++)
+        memcpy(row_at(stream, s->first + i), row_at(rows_of(from), i), from->width * sizeof(float));
+}
+
+float streams_drift(const struct streams *s) {
+    double sum = 0;
+    for (size_t t = 0; t < s->corpus->token_count; t++) {
+        const float *ours = row_at(s->ours, t), *exact = row_at(s->exact, t);
+        double error = 0, energy = 0;
+        for (size_t i = 0; i < s->ours.stride; i++) {
+            error += (double)(ours[i] - exact[i]) * (ours[i] - exact[i]);
+            energy += (double)exact[i] * exact[i];
+        }
+        sum += energy > 0 ? sqrt(error / energy) : 0;
+    }
+    return (float)(sum / (double)s->corpus->token_count);
+}
