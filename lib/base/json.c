@@ -106,7 +106,12 @@ bool json_read_string(const cJSON *object, const char *key, const char **value, 
 cJSON *json_new_int(int64_t value) {
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, value);
-    return cJSON_CreateRaw(digits);
+    cJSON *node = cJSON_CreateRaw(digits);
+    if (node) { /* a number with its spelling, as the parser would give */
+        node->type = cJSON_Number;
+        cJSON_SetNumberHelper(node, (double)value);
+    }
+    return node;
 }
 
 cJSON *json_new_raw(struct buf *text) {

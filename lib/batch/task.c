@@ -140,7 +140,6 @@ static bool make_reproducible(const struct task_source *source, struct task *tas
     snprintf(id, sizeof id, "%s-%s", task->chat ? "chatcmpl" : "cmpl", task->hash);
     cJSON *usage = member(task->answer, "usage");
     const cJSON *tokens = json_get(usage, "completion_tokens");
-    task->tokens = cJSON_IsRaw(tokens) ? strtoll(tokens->valuestring, NULL, 10) : 0;
     json_to_int(tokens, &task->tokens);
     cJSON_DeleteItemFromObjectCaseSensitive(usage, "prompt_tokens_details");
     return json_replace(task->answer, "id", cJSON_CreateString(id)) &&
