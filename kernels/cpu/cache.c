@@ -104,14 +104,28 @@ static void prepare_head(const struct cache_write *job, float *head, const struc
         job->tier->rotate(head, buffer_row(attention->angles, row), attention->angles->width / 2);
 }
 
-static inline void copy_value(char *to, size_t to_index, const char *from, size_t from_index,
-                              size_t size) {
+/* Copies `count` values to every `stride`th place. */
+static void scatter(char *to, size_t stride, const char *from, size_t count, size_t size) {
     if (size == 1)
-        to[to_index] = from[from_index];
+        for (size_t i = 0; i < count; i++)
+            to[i * stride] = from[i];
     else if (size == 2)
-        memcpy(to + to_index * 2, from + from_index * 2, 2);
+        for (size_t i = 0; i < count; i++)
+            memcpy(to + i * stride * 2, from + i * 2, 2);
     else
-        memcpy(to + to_index * 4, from + from_index * 4, 4);
+        for (size_t i = 0; i < count; i++)
+            memcpy(to + i * stride * 4, from + i * 4, 4);
+}
+
+/* Puts the first `count` values of a line in their slots. */
+static void store_line(char *line, enum format format, const char *values, size_t count) {
+    const size_t size = formats[format].size, half = LANES / 2;
+    if (format != FORMAT_BF16) {
+        memcpy(line, values, count * size);
+        return;
+    }
+    scatter(line, 2, values, count < half ? count : half, size);
+    scatter(line + size, 2, values + half * size, count < half ? 0 : count - half, size);
 }
 
 /* Writes a head in the cache's format to `narrowed`, which has room for it in FP32. */
@@ -140,15 +154,12 @@ static void store_head(const struct cache_write *job, struct row row, int kv_hea
 
     narrow_head(job, narrowed, key, KEYS, kv_head);
     size_t first = slot / LANES * channels * LANES + line_slot(format, slot % LANES);
-    for (size_t c = 0; c < channels; c++)
-        copy_value(keys, first + c * LANES, narrowed, c, size);
+    scatter(keys + first * size, LANES, narrowed, channels, size);
 
     narrow_head(job, narrowed, key + cache->cache.shape.kv_heads * channels, VALUES, kv_head);
-    char *values = keys + cache->half_bytes;
-    for (size_t c = 0; c < channels; c++) {
-        size_t line = c / LANES * PAGE_TOKENS + slot;
-        copy_value(values, line * LANES + line_slot(format, (int)(c % LANES)), narrowed, c, size);
-    }
+    char *line = keys + cache->half_bytes + slot * line_bytes(format);
+    for (size_t c = 0; c < channels; c += LANES, line += PAGE_TOKENS * line_bytes(format))
+        store_line(line, format, narrowed + c * size, channels - c < LANES ? channels - c : LANES);
 }
 
 /* An item is one KV head of one row. Rows vary fastest, since neighbours share lines of keys. */
