@@ -56,7 +56,7 @@ $(VENV)/has-%: tests/requirements/%.txt
 	@touch $@
 
 # Tiny checkpoints, whose weights follow from their tensors' names.
-$(BUILD)/tests/tiny/made: $(wildcard tests/tiny/*.py tests/tiny/*/*) $(VENV)/has-check
+$(BUILD)/tests/tiny/made: $(wildcard tests/tiny/*.py tests/tiny/*/*.txt) $(VENV)/has-check
 	$(call step,gen) PYTHONPATH=tests $(PYTHON) -m tiny.make $(@D) && touch $@
 
 # A failure is no error: the test that needs promtool says that it is skipped.
@@ -125,6 +125,7 @@ check-interop:
 
 oracle: $(VENV)/has-oracle
 	PYTHONPATH=tests $(PYTHON) -m tiny.record
+	PYTHONPATH=tests $(PYTHON) -m tiny.record_quantized
 	$(PYTHON) tests/real/record_greedy.py
 
 fuzz:

@@ -10,6 +10,8 @@ import numpy as np
 from tiny.cases import LENGTH
 
 RECORDED = Path(__file__).parent / "recorded"
+# An F8_E4M3 array holds codes, not values.
+NUMPY_TYPES = dict(F32="<f4", F16="<f2", F8_E4M3="u1", U8="u1", I8="i1", I32="<i4", I64="<i8")
 SPECIAL = ["<s>", "<|im_start|>", "<|im_end|>"]
 MARKERS = ["<think>", "</think>"]
 TEMPLATE = """{{ bos_token }}{% for m in messages %}<|im_start|>{{ m.role }}
@@ -39,7 +41,7 @@ def values(name, shape):
 def encode(array, dtype):
     if dtype == "BF16":
         return (array.astype("<f4").view("<u4") >> 16).astype("<u2").tobytes()
-    return array.astype({"F32": "<f4", "F16": "<f2", "I8": "i1"}[dtype]).tobytes()
+    return array.astype(NUMPY_TYPES[dtype]).tobytes()
 
 
 def write_safetensors(path, tensors):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tiny import checkpoint
+from tiny import checkpoint, quantized
 from tiny.cases import CASES, VOCAB, config
 
 THINK, END_THINK, END = 259, 260, 258
@@ -54,6 +54,8 @@ def main(folder):
         if not case.model:
             tensors = checkpoint.case_tensors(name, case)
             checkpoint.write(folder / name, case.config, tensors, case.shards)
+    for name, case in quantized.CASES.items():
+        quantized.write(folder / "quantized" / name, case)
     write_scripted(folder / "scripted")
 
 
