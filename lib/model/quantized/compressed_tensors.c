@@ -157,15 +157,17 @@ static void read_config_group(const struct config *config, const char *layout,
     static const char *const known[] = {"targets", "weights", "input_activations", "format", NULL};
     struct scheme scheme = {0};
     refuse_unknown_keys(config, known);
-    if (!config_get(config, "targets"))
+    const cJSON *targets = config_get(config, "targets"), *target;
+    if (!targets)
         config_fail(config, "'targets' is missing");
+    else if (cJSON_IsArray(targets) && !targets->child)
+        return; /* transformers needs a group, even in a config that is only about the cache */
     if (!config_get(config, "weights"))
         config_fail(config, "it has no 'weights'; met does not round only activations, such as "
                             "attention's queries");
     read_part(config, "weights", &scheme, read_weights);
     read_part(config, "input_activations", &scheme, read_inputs);
     scheme.dialect = find_dialect(config, config_string(config, "format", layout), &scheme);
-    const cJSON *targets = config_get(config, "targets"), *target;
     add_rules(config, declaration, targets, (struct rule){MATCH_TARGET, .scheme = scheme});
     cJSON_ArrayForEach(target, targets)
         if (cJSON_IsString(target) && str_equal(target->valuestring, "Embedding"))
