@@ -251,15 +251,46 @@ static void run_jobs(struct witness *w, struct service *service, struct schedule
     engine_free(engine);
 }
 
+/* A tiny model, and one option to run it with. */
+struct variant {
+    const char *model;
+    enum option_id option;
+    const char *value;
+};
+
+static void start_service(struct service *service, struct settings *settings,
+                          const struct variant *variant) {
+    struct error err;
+    assert_succeeds(
+        settings_init(settings, ~0U, &err) &&
+            settings_set(settings, OPT_MODEL, tiny_model(variant->model), FROM_FLAG, &err) &&
+            settings_set(settings, variant->option, variant->value, FROM_FLAG, &err) &&
+            service_open(service, settings, SERVICE_MANY, &err) && service_start(service, &err),
+        err);
+}
+
+static void learning_the_caches_scales_allocates_nothing(void **state) {
+    (void)state;
+    struct settings settings;
+    struct service service = {0};
+    start_service(&service, &settings, &(struct variant){"qwen3", OPT_KV_CALIBRATION_TOKENS, "3"});
+    const struct workspace *w = forward_workspace(service.runner.forward);
+    const int32_t *pages = (const int32_t[]){5};
+    int before = allocations;
+    for (int i = 0; i < 5; i++) {
+        assert_int_equal(w->cache->shape.format, i < 3 ? FORMAT_F16 : FORMAT_FP8);
+        forward_run(service.runner.forward,
+                    &(struct step){.batch = {&(struct row){i, i, 0}, 1, &pages}});
+    }
+    assert_int_equal(allocations, before);
+    service_release(&service);
+    settings_release(&settings);
+}
+
 static void alone_batched_cached_and_preempted_give_the_same_bits(void **state) {
     struct settings settings;
     struct service service = {0};
-    struct error err;
-    assert_succeeds(settings_init(&settings, ~0U, &err) &&
-                        settings_set(&settings, OPT_MODEL, tiny_model(*state), FROM_FLAG, &err) &&
-                        service_open(&service, &settings, SERVICE_MANY, &err) &&
-                        service_start(&service, &err),
-                    err);
+    start_service(&service, &settings, *state);
     struct witness alone, cached, batched, squeezed;
     run_jobs(&alone, &service, (struct scheduler_limits){1, 512, .pages = 200}, false);
     run_jobs(&cached, &service, (struct scheduler_limits){1, 512, .pages = 200}, true);
@@ -275,13 +306,22 @@ static void alone_batched_cached_and_preempted_give_the_same_bits(void **state) 
 }
 
 int main(void) {
+    struct variant variants[] = {
+        {"qwen3", OPT_KV_CACHE_DTYPE, "auto"},
+        {"gemma3_text", OPT_KV_CACHE_DTYPE, "auto"},
+        {"mistral_full", OPT_KV_SCALES, "tests/fixtures/kv-scales.json"},
+    };
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_cancelled_job_frees_its_slot_within_one_step),
         cmocka_unit_test(a_full_queue_refuses_and_a_late_job_never_begins),
         cmocka_unit_test(the_engine_allocates_nothing),
-        cmocka_unit_test_prestate(alone_batched_cached_and_preempted_give_the_same_bits, "qwen3"),
         cmocka_unit_test_prestate(alone_batched_cached_and_preempted_give_the_same_bits,
-                                  "gemma3_text"),
+                                  &variants[0]),
+        cmocka_unit_test_prestate(alone_batched_cached_and_preempted_give_the_same_bits,
+                                  &variants[1]),
+        cmocka_unit_test_prestate(alone_batched_cached_and_preempted_give_the_same_bits,
+                                  &variants[2]),
+        cmocka_unit_test(learning_the_caches_scales_allocates_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
