@@ -1,6 +1,7 @@
 /* A checkpoint with KV cache scales, as compressed-tensors lays them out. */
 #include <stdio.h>
 
+#include "lib/base/progress.h"
 #include "lib/base/util.h"
 #include "lib/quant/calibrate.h"
 #include "lib/store/writer.h"
@@ -10,27 +11,25 @@
 /* vLLM wants every one of these spelled out. */
 static const char scheme[] = "{\"num_bits\": 8, \"type\": \"float\", \"strategy\": \"tensor\","
                              " \"symmetric\": true, \"dynamic\": false}";
+/* transformers 5.21 fails on a config with no groups, and vLLM on a target with no weights. */
 static const char cache_only[] = "{\"quant_method\": \"" METHOD "\", \"format\": \"dense\","
-                                 " \"quantization_status\": \"frozen\", \"config_groups\": {},"
-                                 " \"ignore\": []}";
+                                 " \"quantization_status\": \"compressed\", \"ignore\": [],"
+                                 " \"config_groups\": {\"group_0\": {\"targets\": []}}}";
 
 cJSON *calibration_new_config(const cJSON *config, const struct model *model, struct error *err) {
-    const char *key =
-        json_get(config, "compression_config") && !json_get(config, "quantization_config")
-            ? "compression_config"
-            : "quantization_config";
-    const cJSON *old = json_get(config, key);
+    const cJSON *old = model->declaration.json;
     const char *method = cJSON_GetStringValue(json_get(old, "quant_method"));
-    if ((old || model->quantized) && !(method && str_equal(method, METHOD))) {
+    if (old && !(method && str_equal(method, METHOD))) {
         error_usage(err,
                     "-o can add scales only to a plain or " METHOD " checkpoint, and this one is "
                     "%.50s; leave out -o, and give the JSON to --kv-scales",
-                    method ? method : "of another format");
+                    method ? method : "ModelOpt's");
         return NULL;
     }
     cJSON *copy = cJSON_Duplicate(config, true);
-    cJSON *block = old ? cJSON_Duplicate(old, true) : cJSON_Parse(cache_only);
-    if (json_replace(copy, key, block) &&
+    cJSON *block = model->quantized ? cJSON_Duplicate(old, true) : cJSON_Parse(cache_only);
+    cJSON_DeleteItemFromObjectCaseSensitive(copy, "compression_config"); /* the older name */
+    if (json_replace(copy, "quantization_config", block) &&
         json_replace(block, "kv_cache_scheme", cJSON_Parse(scheme)))
         return copy;
     cJSON_Delete(copy);
@@ -57,11 +56,28 @@ static void name_scales(const struct binding *binding, scale_name *names) {
                      (int)(strrchr(bond->path, '.') - bond->path), bond->path, kv_scale_keys[side]);
 }
 
+static bool copy_tensors(struct writer *writer, const struct tensor_set *from,
+                         const struct tensor *list, size_t count, struct error *err) {
+    uint64_t total = 0, done = 0;
+    for (size_t i = 0; i < count; i++)
+        total += list[i].bytes;
+    struct progress meter;
+    progress_start(&meter, "writing", "the model", 0, total);
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        ok = writer_copy(writer, from, &list[i], err);
+        progress_update(&meter, done += list[i].bytes);
+    }
+    progress_clear(&meter);
+    return ok;
+}
+
 /* The scales go first: eight bytes a layer leave the other tensors as aligned as they were. */
 static bool write_all(const struct calibration *c, struct sink *sink, struct tensor *list,
                       scale_name *names, struct error *err) {
     const struct tensor_set *old = c->runner->tensors;
-    size_t scales = (size_t)c->runner->model->description.layer_count * KV_SIDES, count = 0;
+    int layers = c->runner->model->description.layer_count;
+    size_t scales = (size_t)layers * KV_SIDES, count = 0;
     name_scales(&c->runner->model->binding, names);
     for (; count < scales; count++)
         list[count] = (struct tensor){names[count], "F32", 1, {1}, .bytes = sizeof(float)};
@@ -70,11 +86,10 @@ static bool write_all(const struct calibration *c, struct sink *sink, struct ten
             list[count++] = tensors_all(old)[i];
     struct writer *writer = writer_new(sink, list, count, err);
     bool ok = writer;
-    for (size_t i = 0; ok && i < count; i++)
-        ok = i < scales ? writer_put(writer, &c->layers[i / KV_SIDES].scales[i % KV_SIDES],
-                                     sizeof(float), err)
-                        : writer_copy(writer, old, &list[i], err);
-    ok = ok && writer_finish(writer, err);
+    for (int i = 0; ok && i < layers; i++)
+        ok = writer_put(writer, c->layers[i].scales, sizeof c->layers[i].scales, err);
+    ok = ok && copy_tensors(writer, old, list + scales, count - scales, err) &&
+         writer_finish(writer, err);
     writer_free(writer);
     return ok;
 }

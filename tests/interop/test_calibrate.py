@@ -32,7 +32,7 @@ def test_peaks_are_those_of_transformers_cache(build, name):
 
 @pytest.mark.parametrize(
     ("name", "scheme"),
-    [("llama", None), ("qwen3", None), ("gemma3_text", None), ("phi3", None), ("llama", "w4a16")],
+    [*((name, None) for name in ("llama", "qwen3", "gemma3", "phi3")), ("llama", "w4a16")],
 )
 def test_the_model_loads_and_gives_mets_logits(build, transformers_logits, tmp_path, name, scheme):
     model, out = build / "tests/tiny" / name, tmp_path / "out"
