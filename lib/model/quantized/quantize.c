@@ -26,8 +26,9 @@ static inline int32_t magnitude_bits(float value) {
 
 static inline int32_t peak_bits(const float *values, size_t runs) {
     int32_t peak = 0;
-    for (size_t i = 0; i < runs * RUN; i++)
-        peak = MAX(peak, magnitude_bits(values[i]));
+    for (size_t run = 0; run < runs; run++, values += RUN)
+        for (int i = 0; i < RUN; i++)
+            peak = MAX(peak, magnitude_bits(values[i]));
     return peak;
 }
 
@@ -55,14 +56,16 @@ static inline uint8_t small_float(enum format format, int sign, float value) {
 
 static void encode_int8(uint8_t *restrict codes, const float *restrict values, size_t runs,
                         float factor) {
-    for (size_t i = 0; i < runs * RUN; i++) /* the sum's last bits are the nearest integer */
-        codes[i] = (uint8_t)float_to_bits(values[i] * factor + 0x1.8p23f);
+    for (size_t run = 0; run < runs; run++, values += RUN, codes += RUN)
+        for (int i = 0; i < RUN; i++) /* the sum's last bits are the nearest integer */
+            codes[i] = (uint8_t)float_to_bits(values[i] * factor + 0x1.8p23f);
 }
 
 static void encode_fp8(uint8_t *restrict codes, const float *restrict values, size_t runs,
                        float factor) {
-    for (size_t i = 0; i < runs * RUN; i++)
-        codes[i] = small_float(FORMAT_FP8, 7, values[i] * factor);
+    for (size_t run = 0; run < runs; run++, values += RUN, codes += RUN)
+        for (int i = 0; i < RUN; i++)
+            codes[i] = small_float(FORMAT_FP8, 7, values[i] * factor);
 }
 
 static void encode_nvfp4(uint8_t *restrict codes, uint8_t *restrict scales,
@@ -71,11 +74,14 @@ static void encode_nvfp4(uint8_t *restrict codes, uint8_t *restrict scales,
     for (size_t run = 0; run < runs; run++, values += RUN, codes += RUN / 2) {
         scales[run] = small_float(FORMAT_FP8, 7, float_from_bits(peak_bits(values, 1)) * to_scale);
         float factor = inverse(fp8_decode(scales[run]) * gain);
-        uint8_t nibbles[RUN];
+        union {
+            uint8_t nibbles[RUN];
+            uint16_t pairs[RUN / 2];
+        } spread;
         for (int i = 0; i < RUN; i++)
-            nibbles[i] = small_float(FORMAT_FP4, 3, values[i] * factor);
-        for (size_t i = 0; i < RUN / 2; i++)
-            codes[i] = (uint8_t)(nibbles[2 * i] | nibbles[2 * i + 1] << 4);
+            spread.nibbles[i] = small_float(FORMAT_FP4, 3, values[i] * factor);
+        for (int i = 0; i < RUN / 2; i++)
+            codes[i] = (uint8_t)(spread.pairs[i] | spread.pairs[i] >> 4);
     }
 }
 
