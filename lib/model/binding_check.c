@@ -72,12 +72,29 @@ static void place(struct bond *bond, const struct product *product, struct inven
     bond->matrix = &linear->products[linear->count - 1].matrix;
 }
 
+/* AutoGPTQ long gave every module a bias, of zeros where the model has none. */
+static void take_empty_bias(const struct bond *bond, struct inventory *inventory) {
+    const struct tensor *bias = inventory_find(inventory, bond->path, "bias");
+    if (!bias || bond->linear->bias.width || bond->storage.scheme.dialect != DIALECT_GPTQ)
+        return;
+    float *values = calloc(bond->count, sizeof *values);
+    bool read = values ? inventory_read(inventory, bond->path, "bias",
+                                        (struct expected){FLOAT_DTYPES, bond->count, 1}, values)
+                       : error_memory(inventory->err);
+    for (int i = 0; read && i < bond->count; i++)
+        if (format_get(tensor_format(bias), values, i) != 0)
+            inventory_fail(inventory, "tensor '%s' is not zero, but config.json implies no bias",
+                           bias->name);
+    free(values);
+}
+
 static void check_weights(struct binding *binding, struct bond *bond, struct inventory *inventory) {
     struct product product = {.matrix = {bond->role, .outputs = bond->count, .inputs = bond->inputs,
                                          .first = bond->first}};
     if (!binding_scheme(binding, bond->layer, bond->module, inventory, &bond->storage.scheme))
         return;
     storage_find(&bond->storage, &product, bond->path, inventory, &binding->orders);
+    take_empty_bias(bond, inventory);
     bond->tensor = bond->storage.codes;
     const struct conversion *conversion = conversion_for(binding, bond);
     if (conversion) {

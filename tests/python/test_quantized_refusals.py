@@ -51,6 +51,7 @@ def refusal(gen, case, tensors=None, *flags, status=1):
             quantized.INT8,
             "kv_cache_scheme: met does not run static int8",
         ),
+        ("w4a16", "ignore", ["re:x"] * 1025, "limit of 1024 regular expressions"),
         ("w4a16", GROUP, ["Linear"], "'group_0' must be an object"),
         ("w4a16", f"{GROUP}/targets", ["Linear", "Embedding"], "only plain embeddings"),
         ("w4a16", f"{GROUP}/targets", ["Linear", "Linear"], "'Linear' twice"),
@@ -85,6 +86,7 @@ def refusal(gen, case, tensors=None, *flags, status=1):
         ("modelopt_nvfp4", "quantization/exclude_modules", ["*.mlp*"], "has type U8"),
         ("fine_fp8", "fmt", "e5m2", "'fmt' is 'e5m2'"),
         ("fine_fp8", "modules_to_not_convert", ["model.layers.1"], "has type F8_E4M3"),
+        ("fine_fp8", "ignored_layers", [".*0.mlp"], "0.mlp.gate_proj.weight' has type F8_E4M3"),
         ("gptq", "bits", 3, "'bits' is 3"),
         ("gptq", "checkpoint_format", "marlin", "'checkpoint_format' is 'marlin'"),
         ("gptq", "rotation", "hadamard", "'rotation' is set"),
@@ -137,6 +139,13 @@ def test_a_bad_value_is_refused_with_its_tensor(gen, name, suffix, value, messag
 def test_a_bad_extra_tensor_is_refused(gen, key, values, message):
     tensors = stored("modelopt_fp8") | {f"model.layers.0.{key}": (values, "F32")}
     assert f"{key}' {message}" in refusal(gen, CASES["modelopt_fp8"], tensors)
+
+
+def test_gptq_may_have_a_needless_bias_only_of_zeros(gen):
+    tensors = stored("gptq") | {f"{UP}.bias": (np.zeros(384), "F16")}
+    gen("-m", quantized.write(gen.folder, CASES["gptq"], tensors), "-n", 1, "hi")
+    tensors[f"{UP}.bias"][0][-1] = 1
+    assert f"'{UP}.bias' is not zero" in refusal(gen, CASES["gptq"], tensors)
 
 
 def test_shapes_that_a_scheme_cannot_have_are_refused(gen):

@@ -4,10 +4,14 @@
 #include "lib/model/description.h"
 #include "lib/model/quantized/methods.h"
 
-enum { MAX_RULES = 1 << 16 };
+enum { MAX_RULES = 1 << 16, MAX_EXPRESSIONS = 1024 };
 
 void add_rule(const struct config *config, struct declaration *declaration, struct rule rule) {
-    if (declaration->count == MAX_RULES)
+    declaration->expressions += pattern_is_expression(rule.matching, rule.pattern);
+    if (declaration->expressions > MAX_EXPRESSIONS)
+        config_fail(config, "it has more than the limit of %d regular expressions",
+                    MAX_EXPRESSIONS);
+    else if (declaration->count == MAX_RULES)
         config_fail(config, "it names more than the limit of %d modules and patterns", MAX_RULES);
     else if (array_reserve(declaration->rules, declaration->capacity, declaration->count + 1))
         declaration->rules[declaration->count++] = rule;

@@ -40,7 +40,7 @@ struct rule {
 struct declaration {
     cJSON *json; /* owns the patterns */
     struct rule *rules;
-    size_t count, capacity;
+    size_t count, capacity, expressions;
     bool head_may_be_plain; /* the method's writers leave it so without saying */
     bool fp8_cache;
 };

@@ -71,8 +71,10 @@ static void encode_fp8(uint8_t *restrict codes, const float *restrict values, si
 static void encode_nvfp4(uint8_t *restrict codes, uint8_t *restrict scales,
                          const float *restrict values, size_t runs, float gain) {
     const float to_scale = inverse(gain) / FP4_LARGEST;
+    for (size_t run = 0; run < runs; run++)
+        scales[run] = small_float(FORMAT_FP8, 7,
+                                  float_from_bits(peak_bits(values + run * RUN, 1)) * to_scale);
     for (size_t run = 0; run < runs; run++, values += RUN, codes += RUN / 2) {
-        scales[run] = small_float(FORMAT_FP8, 7, float_from_bits(peak_bits(values, 1)) * to_scale);
         float factor = inverse(fp8_decode(scales[run]) * gain);
         union {
             uint8_t nibbles[RUN];

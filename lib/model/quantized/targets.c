@@ -46,9 +46,18 @@ bool target_matches(const char *entry, const char *module, const char *class_nam
     return true;
 }
 
+bool pattern_is_expression(enum matching matching, const char *pattern) {
+    return matching == MATCH_REGEX ||
+           (matching == MATCH_TARGET && str_starts_with(pattern, "re:")) ||
+           (matching == MATCH_ENDS && strpbrk(pattern, "\\^$*+?|([{"));
+}
+
 static bool ends_match(const char *pattern, const char *module, bool *matches, struct error *err) {
-    *matches = str_ends_with(module, pattern);
-    if (*matches)
+    size_t length = strlen(pattern);
+    *matches =
+        str_ends_with(module, pattern) || (length && str_starts_with(module, pattern) &&
+                                           (module[length] == '.' || pattern[length - 1] == '.'));
+    if (*matches || !pattern_is_expression(MATCH_ENDS, pattern))
         return true;
     struct buf regex = {0};
     buf_printf(&regex, "(?:%s)(?:(?<=[.])|(?![^.]))", pattern);

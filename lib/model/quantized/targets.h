@@ -16,5 +16,7 @@ enum matching {
     MATCH_ENDS, /* a suffix, or an expression for the module or for one that holds it */
 };
 
+/* Whether it takes a regular expression, which is far slower than the rest. */
+bool pattern_is_expression(enum matching matching, const char *pattern);
 bool pattern_matches(enum matching matching, const char *pattern, const char *module, bool *matches,
                      struct error *err);
