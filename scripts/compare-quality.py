@@ -36,7 +36,6 @@ class Row:
 
 ROWS = {
     "lc-int4-rtn": Row("llm-compressor", "int4"),
-    "met-w4a16-rtn": Row("met", "--scheme w4a16 --method rtn"),
     "met-w4a16-positive": Row("met", "--scheme w4a16 --positive-scales"),
     "met-w4a16": Row("met", "--scheme w4a16"),
     "lc-int4-gptq": Row("llm-compressor", "int4", calibrated=True),

@@ -33,6 +33,7 @@ def altered(quality, change=lambda tensors: None, **config):
         ("qwen3", []),
         ("llama", ["--kv-cache-dtype", "f16"]),  # a divergence of about 1e-7
         ("llama", ["--rope-freq-base", "500"]),
+        ("llama", ["--dense-quantization", "int8", "--kv-cache-dtype", "fp8"]),
     ],
 )
 def test_figures_match_numpy(quality, reference, flags):
@@ -83,13 +84,22 @@ def test_steps_and_threads_change_nothing(quality):
 def test_records_name_lowered_precision_which_spares_the_reference(quality):
     model = altered(quality)
     (model / "MODEL.toml").write_text('[behavior]\nkv_cache_dtype = "bf16"\n')
-    flags = ["--reference", model, "--json", "--plot", "out.svg"]
+    flags = ["--reference", model, "--lm-head-dtype", "declared", "--json", "--plot", "out.svg"]
     record = json.loads(quality.run(TEXT, *flags, model=model).stdout)
     assert record["precision_overrides"] == {"kv_cache_dtype": "bf16"}
     assert record["results"][0]["precision"].endswith(", bf16 cache")
     assert record["results"][0]["reference_precision"].endswith(", f32 cache")
     plot = (quality.folder / "out.svg").read_text()
     assert "kv_cache_dtype bf16" in plot and "KL divergence, mean" in plot
+
+
+def test_a_reference_keeps_the_cache_that_it_declares(quality):
+    (quality.folder / "data.txt").write_text(TEXT)
+    scaled = quality.folder / "scaled"
+    flags = [quality.tiny / "llama", "--data", "data.txt", "-o", scaled]
+    subprocess.run([quality.build / "bin/met-calibrate", *flags], cwd=quality.folder, check=True)
+    found = quality(TEXT, "--reference", scaled, model=scaled)
+    assert found["reference_precision"].endswith(", fp8 cache") and found["kl_mean"] == 0
 
 
 def test_gates(quality):

@@ -126,3 +126,17 @@ baseline() {
         refuses 2 "--goodput: '$limits'" met-bench serve unix:none --goodput "$limits"
     done
 }
+
+@test "compare-quality scores the rows it is asked for, and keeps them" {
+    mkdir work
+    echo '{"text": "The quick brown fox jumps over the lazy dog."}' | tee work/held.jsonl >work/calibration.jsonl
+    compare() { "$PYTHON" "$ROOT/scripts/compare-quality.py" "$TINY/llama" work "$@"; }
+    compare cache-f16 met-w8a8 >first
+    grep -E '^\| cache-f16 \| [0-9.]+e-0[678] \|' first
+    grep -E '^\| met-w8a8 \| 0\.00[0-9]+ \|.* \| 8\.[0-9]{2} \|' first
+    prints "$(<first)" compare --met ./absent 'cache-f1*'
+    run -1 compare --met ./absent --again cache-f16
+    [[ $output == *'cannot run absent/met-bench'* ]]
+    run -2 compare q5
+    [[ $output == *"no row matches 'q5'"* ]]
+}
