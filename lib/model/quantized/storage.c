@@ -76,9 +76,8 @@ static struct expected zeros_shape(const struct search *s) {
 }
 
 static void check_widths(const struct search *s) {
-    int inputs = s->scheme->format == FORMAT_FP4 ? s->scheme->group : 1, outputs = 1;
-    if (scheme_is_transposed(s->scheme))
-        inputs = outputs = scheme_per_word(s->scheme);
+    int outputs = scheme_is_transposed(s->scheme) ? scheme_per_word(s->scheme) : 1;
+    int inputs = s->scheme->format == FORMAT_FP4 ? MAX(s->scheme->group, 1) : outputs;
     if (s->inputs % inputs || s->outputs % outputs)
         inventory_fail(s->inventory,
                        "'%s' has shape [%d, %d], but its quantization needs multiples "
