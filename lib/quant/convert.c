@@ -88,7 +88,7 @@ static bool run_layers(const struct quant_plan *plan, struct streams *streams,
                        struct encoder *encoder, struct writer *writer, struct journal *journal,
                        struct outcome *outcomes, struct error *err) {
     const int layers = plan->model->description.layer_count;
-    const size_t stream_bytes = plan->corpus.token_count * streams->ours.stride * sizeof(float);
+    const size_t stream_bytes = rows_bytes(plan->corpus.token_count, streams->hidden);
     const struct iovec memory[] = {{outcomes, plan->projection_count * sizeof *outcomes},
                                    {streams->ours.data, stream_bytes},
                                    {streams->exact.data, stream_bytes}};

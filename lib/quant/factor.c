@@ -134,10 +134,9 @@ bool factor_init(struct factor *factor, struct machine machine, struct rows gram
         .size = size,
         .order = calloc(size, sizeof(int)),
         .pivots = calloc(size, sizeof(float)),
-        .pulls = {calloc(size * padded_stride(size), sizeof(float)), padded_stride(size)},
     };
     struct elimination e = {factor, gram, .above = calloc(size, BLOCK * sizeof(float))};
-    bool ok = factor->order && factor->pivots && factor->pulls.data && e.above
+    bool ok = factor->order && factor->pivots && e.above && rows_init(&factor->pulls, size, size)
                   ? damp_and_eliminate(&e, machine.pool, err)
                   : error_memory(err);
     free(e.above);

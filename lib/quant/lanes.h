@@ -19,6 +19,10 @@ struct rows {
     size_t stride;
 };
 
+/* Zeros, laid out as the CPU back end's buffers are. The caller frees `data`. */
+bool rows_init(struct rows *rows, size_t count, int width);
+uint64_t rows_bytes(size_t count, int width);
+
 static inline float *row_at(struct rows rows, size_t row) {
     return rows.data + row * rows.stride;
 }

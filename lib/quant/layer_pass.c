@@ -22,21 +22,17 @@ struct pass {
     struct moments moments;
 };
 
-/* sum += sign * term, for the batch's rows */
-static void add_rows(const struct pass *p, struct rows sum, float sign, struct rows term) {
-    const int width = p->targets.width, whole = width - width % LANES;
-    for (int row = 0; row < p->w->batch.count; row++) {
-        float *to = row_at(sum, row);
-        const float *from = row_at(term, row);
-        for (int k = 0; k < whole; k += LANES) {
+/* targets = from - less, for the batch's rows. All are padded to whole lines. */
+static void aim(const struct pass *p, struct rows from, struct rows less) {
+    for (int row = 0; row < p->w->batch.count; row++)
+        for (int k = 0; k < p->targets.width; k += LANES) {
+            const float *a = row_at(from, row) + k, *b = row_at(less, row) + k;
             struct line line;
+#pragma GCC unroll 4
             EACH_LANE(i)
-                line.lane[i] = to[k + i] + sign * from[k + i];
-            memcpy(to + k, &line, sizeof line);
+                line.lane[i] = a[i] - b[i];
+            memcpy(row_at(rows_of(&p->targets), row) + k, &line, sizeof line);
         }
-        for (int k = whole; k < width; k++)
-            to[k] += sign * from[k];
-    }
 }
 
 /* Makes `y` the targets, and gives the workspace their old room. */
@@ -47,20 +43,20 @@ static void keep_as_targets(struct pass *p) {
 }
 
 static void enter(struct pass *p, struct rows stream) {
-    streams_fetch(p->streams, stream, &p->w->x);
+    streams_lend(p->streams, stream, &p->w->x);
     layer_enter(p->w, p->exact, p->half);
 }
 
 static void watch_first(struct pass *p) {
     struct streams *s = p->streams;
-    while (streams_next(s, p->forward)) {
+    while (streams_next(s, p->w)) {
         if (s->exact.data) {
             enter(p, s->exact);
             keep_as_targets(p);
         }
         enter(p, s->ours);
         if (s->exact.data)
-            add_rows(p, rows_of(&p->targets), -1, rows_of(&p->w->y));
+            aim(p, rows_of(&p->targets), rows_of(&p->w->y));
         moments_add(&p->moments, rows_of(&p->w->y), rows_of(&p->targets), s->batch.count);
     }
 }
@@ -71,32 +67,30 @@ static void run_exact(struct pass *p) {
     struct streams *s = p->streams;
     struct workspace *w = p->w;
     const struct buffer *bias = buffer_if_present(&layer_last(p->exact, p->half)->bias);
-    const struct rows targets = rows_of(&p->targets);
     const bool adds = w->description->layers[p->index].residual == RESIDUAL_ADD;
     enter(p, s->exact);
     layer_expand(w, p->exact, p->index, p->half);
     layer_project(w, p->exact, p->half);
     if (!adds)
-        memcpy(targets.data, w->y.data, w->batch.count * targets.stride * sizeof(float));
+        memcpy(p->targets.data, w->y.data, rows_bytes(w->batch.count, w->y.width));
     layer_leave(w, p->exact, p->half);
-    streams_store(s, s->exact, &w->x);
-    if (adds) {
-        streams_fetch(s, s->exact, &p->targets);
-        add_rows(p, targets, -1, rows_from(s->ours, s->first, 0));
-    }
+    if (adds)
+        aim(p, rows_of(&w->x), rows_from(s->ours, s->first, 0));
     if (bias)
-        add_rows(p, targets, -1, (struct rows){bias->data, 0});
+        aim(p, rows_of(&p->targets), (struct rows){bias->data, 0});
 }
 
 static void watch_last(struct pass *p) {
     struct streams *s = p->streams;
-    const struct buffer *inner = layer_inner(p->w, p->half);
-    while (streams_next(s, p->forward)) {
+    struct buffer *inner = layer_inner(p->w, p->half);
+    while (streams_next(s, p->w)) {
+        if (p->half == HALF_MIXER)
+            forward_place(p->forward, &s->batch);
+        streams_lend(s, s->inner, inner);
         if (s->exact.data)
             run_exact(p);
         enter(p, s->ours);
         layer_expand(p->w, &p->ours, p->index, p->half);
-        streams_store(s, s->inner, inner);
         if (p->moments.inputs)
             moments_add(&p->moments, rows_of(inner), rows_of(&p->targets), s->batch.count);
     }
@@ -104,12 +98,11 @@ static void watch_last(struct pass *p) {
 
 static void finish_ours(struct pass *p) {
     struct streams *s = p->streams;
-    while (streams_next(s, p->forward)) {
-        streams_fetch(s, s->inner, layer_inner(p->w, p->half));
-        streams_fetch(s, s->ours, &p->w->x);
+    while (streams_next(s, p->w)) {
+        streams_lend(s, s->inner, layer_inner(p->w, p->half));
+        streams_lend(s, s->ours, &p->w->x);
         layer_project(p->w, &p->ours, p->half);
         layer_leave(p->w, &p->ours, p->half);
-        streams_store(s, s->ours, &p->w->x);
     }
 }
 

@@ -24,19 +24,17 @@ static int panels_for(int width) {
 bool moments_init(struct moments *m, struct machine machine, int inputs, int targets,
                   struct error *err) {
     const size_t columns = (size_t)panels_for(inputs) * LANES;
-    const size_t all = columns + (size_t)panels_for(targets) * LANES;
-    const size_t stride = padded_stride((int)all), kept = targets ? columns : 1;
+    const size_t all = columns + (size_t)panels_for(targets) * LANES, rows = targets ? columns : 1;
     *m = (struct moments){
         .machine = machine,
         .inputs = inputs,
         .targets = targets,
         .peaks = calloc(columns, sizeof(float)),
         .squares = calloc(columns, sizeof(float)),
-        .gram = {calloc(kept * stride, sizeof(float)), stride},
         .lines = aligned_alloc(sizeof(struct line), all * DEPTH * sizeof(float)),
-        .turned = {calloc(kept * padded_stride(DEPTH), sizeof(float)), padded_stride(DEPTH)},
     };
-    if (!m->peaks || !m->squares || !m->gram.data || !m->lines || !m->turned.data)
+    if (!m->peaks || !m->squares || !m->lines || !rows_init(&m->gram, rows, (int)all) ||
+        !rows_init(&m->turned, rows, DEPTH))
         return error_memory(err);
     m->cross = rows_from(m->gram, 0, columns);
     return true;
@@ -63,6 +61,7 @@ static void pack(struct line *lines, struct rows from, int first, int width, int
 static void add_sizes(const struct moments *m, const struct line *lines, int first, int tokens) {
     struct line peak = {0}, sum = {0};
     for (int t = 0; t < tokens; t++)
+#pragma GCC unroll 4
         EACH_LANE(i) {
             float size = fabsf(lines[t].lane[i]), old = peak.lane[i];
             peak.lane[i] = size > old ? size : old;
@@ -102,13 +101,15 @@ static void add_patches(void *context, int first, int end, int thread) {
         int count = min_int(top + PATCH_ROWS, m->inputs) - row;
         if (count <= 0) /* above the diagonal */
             continue;
+        const struct rows totals = rows_from(m->gram, row, (size_t)panel * LANES);
+        for (size_t i = 0; i < (size_t)count * PATCH_PANELS; i++) /* they come from far away */
+            __builtin_prefetch(row_at(totals, i / PATCH_PANELS) + i % PATCH_PANELS * LANES, 1, 2);
         _Alignas(sizeof(struct line)) float sums[PATCH_ROWS][PATCH_COLUMNS] = {0};
         add_product(m->machine.tier, (struct rows){sums[0], PATCH_COLUMNS},
                     rows_from(m->turned, row, 0), count, m->lines + (size_t)panel * s->tokens,
                     PATCH_PANELS, s->tokens);
         for (int i = 0; i < count; i++)
-            m->machine.tier->add(row_at(m->gram, row + i) + (size_t)panel * LANES, sums[i],
-                                 PATCH_COLUMNS);
+            m->machine.tier->add(row_at(totals, i), sums[i], PATCH_COLUMNS);
     }
 }
 

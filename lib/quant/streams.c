@@ -28,27 +28,23 @@ static struct forward_limits limits_of(const struct quant_plan *plan) {
 uint64_t streams_bytes(const struct quant_plan *plan) {
     const struct description *d = &plan->model->description;
     const struct forward_limits limits = limits_of(plan);
-    uint64_t width = inner_width(d) + (plan->recipe.method == METHOD_GPTQ ? 2 : 1) * d->hidden;
-    return plan->corpus.token_count * width * sizeof(float) +
+    const size_t tokens = plan->corpus.token_count;
+    return rows_bytes(tokens, d->hidden) * (plan->recipe.method == METHOD_GPTQ ? 2 : 1) +
+           rows_bytes(tokens, inner_width(d)) +
            forward_activation_bytes(d, limits.rows, limits.outputs) +
            forward_page_bytes(d, limits.kv_format) * limits.pages;
-}
-
-static bool new_stream(struct rows *stream, size_t tokens, int width) {
-    *stream = (struct rows){calloc(tokens, width * sizeof(float)), width};
-    return stream->data;
 }
 
 bool streams_init(struct streams *s, const struct quant_plan *plan, struct error *err) {
     const struct description *d = &plan->model->description;
     const size_t tokens = plan->corpus.token_count;
-    *s = (struct streams){&plan->corpus, .limits = limits_of(plan)};
+    *s = (struct streams){&plan->corpus, d->hidden, .limits = limits_of(plan)};
     s->rows = calloc(s->limits.rows, sizeof *s->rows);
     s->pages = calloc(s->limits.pages, sizeof *s->pages);
     s->tables = calloc(s->limits.pages, sizeof *s->tables);
-    if (!s->rows || !s->pages || !s->tables || !new_stream(&s->ours, tokens, d->hidden) ||
-        !new_stream(&s->inner, tokens, inner_width(d)) ||
-        (plan->recipe.method == METHOD_GPTQ && !new_stream(&s->exact, tokens, d->hidden)))
+    if (!s->rows || !s->pages || !s->tables || !rows_init(&s->ours, tokens, d->hidden) ||
+        !rows_init(&s->inner, tokens, inner_width(d)) ||
+        (plan->recipe.method == METHOD_GPTQ && !rows_init(&s->exact, tokens, d->hidden)))
         return error_memory(err);
     for (int i = 0; i < s->limits.pages; i++)
         s->pages[i] = i;
@@ -88,7 +84,7 @@ bool streams_embed(struct streams *s, const struct quant_plan *plan, struct erro
     return ok;
 }
 
-bool streams_next(struct streams *s, struct forward *forward) {
+bool streams_next(struct streams *s, struct workspace *w) {
     s->first += s->batch.count;
     s->batch.count = 0;
     if (s->next_window == s->corpus->count) {
@@ -106,18 +102,13 @@ bool streams_next(struct streams *s, struct forward *forward) {
         pages += needed;
         s->next_window++;
     }
-    forward_place(forward, &s->batch);
+    w->batch = s->batch;
     return true;
 }
 
-void streams_fetch(const struct streams *s, struct rows stream, struct buffer *to) {
-    for (int i = 0; i < s->batch.count; i++)
-        memcpy(row_at(rows_of(to), i), row_at(stream, s->first + i), to->width * sizeof(float));
-}
-
-void streams_store(const struct streams *s, struct rows stream, const struct buffer *from) {
-    for (int i = 0; i < s->batch.count; i++)
-        memcpy(row_at(stream, s->first + i), row_at(rows_of(from), i), from->width * sizeof(float));
+void streams_lend(const struct streams *s, struct rows stream, struct buffer *buffer) {
+    buffer->data = row_at(stream, s->first);
+    buffer->stride = stream.stride;
 }
 
 float streams_drift(const struct streams *s) {
@@ -125,7 +116,7 @@ float streams_drift(const struct streams *s) {
     for (size_t t = 0; t < s->corpus->token_count; t++) {
         const float *ours = row_at(s->ours, t), *exact = row_at(s->exact, t);
         double error = 0, energy = 0;
-        for (size_t i = 0; i < s->ours.stride; i++) {
+        for (size_t i = 0; i < (size_t)s->hidden; i++) {
             error += (double)(ours[i] - exact[i]) * (ours[i] - exact[i]);
             energy += (double)exact[i] * exact[i];
         }

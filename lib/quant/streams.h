@@ -9,6 +9,7 @@
 /* Zeroed streams are safe to release. */
 struct streams {
     const struct corpus *corpus;
+    int hidden;
     struct rows ours;  /* [tokens][hidden], through the quantized layers */
     struct rows exact; /* the same through the original ones; only GPTQ has it */
     struct rows inner; /* [tokens][width]: our inputs of a half's last projection */
@@ -30,11 +31,10 @@ uint64_t streams_bytes(const struct quant_plan *plan);
 /* Starts both streams from the tokens' embeddings. */
 bool streams_embed(struct streams *streams, const struct quant_plan *plan, struct error *err);
 
-/* Gives `forward` the next batch. After the last it returns false, and starts over. */
-bool streams_next(struct streams *streams, struct forward *forward);
-/* Copy the batch's rows between a stream and a buffer. */
-void streams_fetch(const struct streams *streams, struct rows stream, struct buffer *to);
-void streams_store(const struct streams *streams, struct rows stream, const struct buffer *from);
+/* Gives `w` the next batch. After the last it returns false, and starts over. */
+bool streams_next(struct streams *streams, struct workspace *w);
+/* Makes a stream's rows of the batch the contents of a CPU buffer, without a copy. */
+void streams_lend(const struct streams *streams, struct rows stream, struct buffer *buffer);
 
 /* The mean over the tokens of |ours - exact| / |exact|. */
 float streams_drift(const struct streams *streams);
