@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 from support.server import Server
 
+# On small matrices, NumPy's threads only spin against those of the tools under test.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session")
 def build():

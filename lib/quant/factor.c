@@ -15,6 +15,7 @@ enum {
 struct elimination {
     struct factor *factor;
     struct rows gram;
+    float shrinkage;
     int first, width;           /* the block of columns in hand */
     struct line *above;         /* [BLOCK_PANELS][first]: D M^T in the block's columns */
     float within[BLOCK][BLOCK]; /* the same for the block's own rows */
@@ -35,7 +36,7 @@ static void gather_rows(void *context, int first, int end, int thread) {
         float *row = row_at(e->factor->pulls, i);
         for (int j = 0; j <= i; j++)
             row[j] = row_at(e->gram, max_int(order[i], order[j]))[min_int(order[i], order[j])];
-        row[i] += e->factor->ridge;
+        row[i] += e->factor->ridge[order[i]];
     }
 }
 
@@ -102,7 +103,7 @@ static bool eliminate(struct elimination *e, struct pool *pool) {
             finish_band(e, row, min_int(BAND, end - row));
         /* With exact sums, no pivot would be under the ridge. */
         for (int i = e->first; i < end; i++)
-            if (!(f->pivots[i] > f->ridge / 4 && isfinite(f->pivots[i])))
+            if (!(f->pivots[i] > f->ridge[f->order[i]] / 4 && isfinite(f->pivots[i])))
                 return false;
         pool_run(pool, ceil_div(f->size - end, BAND), finish_bands_below, e);
     }
@@ -119,7 +120,9 @@ static bool damp_and_eliminate(struct elimination *e, struct pool *pool, struct 
     qsort_r(f->order, f->size, sizeof *f->order, compare_diagonals, &e->gram);
     for (int tries = 0; tries < MOST_TRIES; tries++) {
         f->damping = tries ? f->damping * 10 : USUAL_DAMPING;
-        f->ridge = (float)(f->damping * trace / f->size);
+        for (int i = 0; i < f->size; i++)
+            f->ridge[i] =
+                (float)(f->damping * trace / f->size) + e->shrinkage * row_at(e->gram, i)[i];
         if (eliminate(e, pool))
             return true;
     }
@@ -128,15 +131,17 @@ static bool damp_and_eliminate(struct elimination *e, struct pool *pool, struct 
 }
 
 bool factor_init(struct factor *factor, struct machine machine, struct rows gram, int size,
-                 struct error *err) {
+                 float shrinkage, struct error *err) {
     *factor = (struct factor){
         .tier = machine.tier,
         .size = size,
         .order = calloc(size, sizeof(int)),
+        .ridge = calloc(size, sizeof(float)),
         .pivots = calloc(size, sizeof(float)),
     };
-    struct elimination e = {factor, gram, .above = calloc(size, BLOCK * sizeof(float))};
-    bool ok = factor->order && factor->pivots && e.above && rows_init(&factor->pulls, size, size)
+    struct elimination e = {factor, gram, shrinkage, .above = calloc(size, BLOCK * sizeof(float))};
+    bool ok = factor->order && factor->pivots && factor->ridge && e.above &&
+                      rows_init(&factor->pulls, size, size)
                   ? damp_and_eliminate(&e, machine.pool, err)
                   : error_memory(err);
     free(e.above);
@@ -146,6 +151,7 @@ bool factor_init(struct factor *factor, struct machine machine, struct rows gram
 void factor_release(struct factor *factor) {
     free(factor->order);
     free(factor->pivots);
+    free(factor->ridge);
     free(factor->pulls.data);
     *factor = (struct factor){0};
 }

@@ -8,7 +8,7 @@
 #include "lib/base/error.h"
 #include "lib/quant/lanes.h"
 
-/* The ridge is this share of H's mean diagonal, unless that proves too little. */
+/* The ridge holds this share of H's mean diagonal, unless that proves too little. */
 #define USUAL_DAMPING 0.01f
 
 /* A zeroed factor is safe to release. */
@@ -18,13 +18,15 @@ struct factor {
     int *order;        /* the input at each place */
     float *pivots;     /* D */
     struct rows pulls; /* -M below the diagonal, and its transpose above */
-    float damping, ridge;
+    float *ridge;      /* [inputs] */
+    float damping;
 };
 
-/* Reads the lower triangle of `gram`, whose diagonal is finite and not all zero. While rounding
- * errors leave a pivot that is not positive, it tries ten times the damping. */
+/* Reads the lower triangle of `gram`, whose diagonal is finite and not all zero. Each input's ridge
+ * also holds `shrinkage` times its own diagonal. While rounding errors leave a pivot too small, it
+ * tries ten times the damping. */
 bool factor_init(struct factor *factor, struct machine machine, struct rows gram, int size,
-                 struct error *err);
+                 float shrinkage, struct error *err);
 void factor_release(struct factor *factor);
 
 /* From values[panels][inputs] to sorted[panels][places]. */

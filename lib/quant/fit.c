@@ -7,6 +7,8 @@
 
 /* The whole way would also fit the noise of the calibration text. */
 #define REFIT_STEP 0.5f
+/* So would a ridge that ignores how few tokens there are for each input. */
+#define SHRINKAGE 3.0f
 
 enum { BAND = 4 * TILE_ROWS };
 
@@ -26,7 +28,8 @@ bool fit_init(struct fit *fit, const struct moments *m, enum target target, stru
         fit->input_peak = fmaxf(fit->input_peak, m->peaks[k]);
         fit->importance[k] = (float)(m->squares[k] / mean) + USUAL_DAMPING;
     }
-    return !m->targets || factor_init(&fit->factor, m->machine, m->gram, m->inputs, err);
+    const float shrinkage = SHRINKAGE * (float)m->inputs / (float)m->tokens;
+    return !m->targets || factor_init(&fit->factor, m->machine, m->gram, m->inputs, shrinkage, err);
 }
 
 void fit_release(struct fit *fit) {
@@ -56,7 +59,7 @@ static void aim_at_outputs(const struct fit *fit, const struct line *weights, in
             struct line sum, weight = weights[panel * inputs + k];
             memcpy(&sum, row_at(fit->cross, k) + first + panel * LANES, sizeof sum);
             EACH_LANE(i)
-                sum.lane[i] += fit->factor.ridge * weight.lane[i];
+                sum.lane[i] += fit->factor.ridge[k] * weight.lane[i];
             out[panel * inputs + k] = sum;
         }
 }

@@ -6,6 +6,8 @@
 #include "lib/quant/packing.h"
 #include "lib/quant/stand_in.h"
 
+enum { ENOUGH_TOKENS_PER_INPUT = 8 };
+
 struct pass {
     const struct quant_plan *plan;
     struct streams *streams;
@@ -130,6 +132,7 @@ static bool encode(struct pass *p, const struct projection *projection, bool las
                    struct outcome *outcome, struct error *err) {
     struct linear *linear = last ? layer_last(&p->ours, p->half) : layer_first(&p->ours, p->half);
     struct fit fit;
+    moments_finish(&p->moments);
     bool ok = (fit_init(&fit, &p->moments, last ? TARGET_OUTPUTS : TARGET_DRIFT, err) ||
                error_prefix(err, "'%s'", projection->members->module)) &&
               stand_in_init(linear, p->b, &p->plan->recipe, projection, fit.input_peak, err);
@@ -146,11 +149,21 @@ static bool encode(struct pass *p, const struct projection *projection, bool las
     return ok;
 }
 
+/* What GPTQ gains depends on the tokens per input. Given enough, a narrow projection saves time by
+ * taking no more per input than the widest gets. A static input scale needs every token's peak. */
+static int thinning(const struct quant_plan *plan, int inputs) {
+    if (plan->recipe.method != METHOD_GPTQ || recipe_has_input_scale(&plan->recipe))
+        return 1;
+    int spare = (int)(plan->corpus.token_count / inputs / ENOUGH_TOKENS_PER_INPUT);
+    return MAX(1, MIN(spare, (plan->widest + inputs / 2) / inputs));
+}
+
 static bool run_projection(struct pass *p, bool last, struct outcome *outcome, struct error *err) {
     const struct projection *projection = plan_projection(p->plan, p->index, p->half, last);
     const int targets = p->streams->exact.data ? p->targets.width : 0;
-    bool ok = projection->ignored ||
-              moments_init(&p->moments, machine_of(p->b), projection->inputs, targets, err);
+    bool ok =
+        projection->ignored || moments_init(&p->moments, machine_of(p->b), projection->inputs,
+                                            targets, thinning(p->plan, projection->inputs), err);
     if (ok && last)
         watch_last(p);
     else if (ok && !projection->ignored)

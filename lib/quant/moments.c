@@ -9,11 +9,11 @@
  * from being lost. An item of work is a patch of the totals. */
 enum { DEPTH = 512, PATCH_PANELS = 2, PATCH_COLUMNS = PATCH_PANELS * LANES, PATCH_ROWS = 96 };
 
-struct step {
+/* Tokens to pack. */
+struct arrival {
     const struct moments *m;
     struct rows x, y;
     int tokens;
-    int x_panels, all_panels;
 };
 
 /* Y's columns start with a patch of their own. */
@@ -21,7 +21,11 @@ static int panels_for(int width) {
     return ceil_div(width, PATCH_COLUMNS) * PATCH_PANELS;
 }
 
-bool moments_init(struct moments *m, struct machine machine, int inputs, int targets,
+static int all_panels(const struct moments *m) {
+    return panels_for(m->inputs) + panels_for(m->targets);
+}
+
+bool moments_init(struct moments *m, struct machine machine, int inputs, int targets, int thinning,
                   struct error *err) {
     const size_t columns = (size_t)panels_for(inputs) * LANES;
     const size_t all = columns + (size_t)panels_for(targets) * LANES, rows = targets ? columns : 1;
@@ -29,6 +33,7 @@ bool moments_init(struct moments *m, struct machine machine, int inputs, int tar
         .machine = machine,
         .inputs = inputs,
         .targets = targets,
+        .thinning = thinning,
         .peaks = calloc(columns, sizeof(float)),
         .squares = calloc(columns, sizeof(float)),
         .lines = aligned_alloc(sizeof(struct line), all * DEPTH * sizeof(float)),
@@ -75,29 +80,29 @@ static void add_sizes(const struct moments *m, const struct line *lines, int fir
 
 static void pack_panels(void *context, int first, int end, int thread) {
     (void)thread;
-    const struct step *s = context;
-    const struct moments *m = s->m;
+    const struct arrival *a = context;
+    const struct moments *m = a->m;
     for (int panel = first; panel < end; panel++) {
-        struct line *lines = m->lines + (size_t)panel * s->tokens;
-        if (panel >= s->x_panels) {
-            pack(lines, s->y, (panel - s->x_panels) * LANES, m->targets, s->tokens);
+        struct line *lines = m->lines + (size_t)panel * DEPTH + m->waiting;
+        if (panel >= panels_for(m->inputs)) {
+            pack(lines, a->y, (panel - panels_for(m->inputs)) * LANES, m->targets, a->tokens);
             continue;
         }
-        pack(lines, s->x, panel * LANES, m->inputs, s->tokens);
-        add_sizes(m, lines, panel * LANES, s->tokens);
+        pack(lines, a->x, panel * LANES, m->inputs, a->tokens);
+        add_sizes(m, lines, panel * LANES, a->tokens);
         if (m->targets)
-            lines_to_rows(rows_from(m->turned, (size_t)panel * LANES, 0), lines, s->tokens);
+            lines_to_rows(rows_from(m->turned, (size_t)panel * LANES, m->waiting), lines,
+                          a->tokens);
     }
 }
 
 static void add_patches(void *context, int first, int end, int thread) {
     (void)thread;
-    const struct step *s = context;
-    const struct moments *m = s->m;
-    const int across = s->all_panels / PATCH_PANELS;
+    const struct moments *m = context;
+    const int across = all_panels(m) / PATCH_PANELS;
     for (int item = first; item < end; item++) {
         int panel = item % across * PATCH_PANELS, top = item / across * PATCH_ROWS;
-        int row = panel < s->x_panels ? max_int(top, panel * LANES) : top;
+        int row = panel < panels_for(m->inputs) ? max_int(top, panel * LANES) : top;
         int count = min_int(top + PATCH_ROWS, m->inputs) - row;
         if (count <= 0) /* above the diagonal */
             continue;
@@ -106,24 +111,39 @@ static void add_patches(void *context, int first, int end, int thread) {
             __builtin_prefetch(row_at(totals, i / PATCH_PANELS) + i % PATCH_PANELS * LANES, 1, 2);
         _Alignas(sizeof(struct line)) float sums[PATCH_ROWS][PATCH_COLUMNS] = {0};
         add_product(m->machine.tier, (struct rows){sums[0], PATCH_COLUMNS},
-                    rows_from(m->turned, row, 0), count, m->lines + (size_t)panel * s->tokens,
-                    PATCH_PANELS, s->tokens);
+                    rows_from(m->turned, row, 0), count, m->lines + (size_t)panel * DEPTH,
+                    PATCH_PANELS, DEPTH);
         for (int i = 0; i < count; i++)
             m->machine.tier->add(row_at(totals, i), sums[i], PATCH_COLUMNS);
     }
 }
 
-void moments_add(struct moments *m, struct rows x, struct rows y, int tokens) {
-    struct step s = {m, .x_panels = panels_for(m->inputs)};
-    s.all_panels = s.x_panels + panels_for(m->targets);
-    for (int done = 0; done < tokens; done += DEPTH) {
-        s.tokens = min_int(DEPTH, tokens - done);
-        s.x = rows_from(x, done, 0);
-        s.y = m->targets ? rows_from(y, done, 0) : y;
-        pool_run(m->machine.pool, s.all_panels, pack_panels, &s);
-        if (m->targets)
-            pool_run(m->machine.pool,
-                     ceil_div(m->inputs, PATCH_ROWS) * (s.all_panels / PATCH_PANELS), add_patches,
-                     &s);
+/* Zeros fill the last step. What `turned` still holds there is multiplied by them. */
+void moments_finish(struct moments *m) {
+    if (m->targets && m->waiting) {
+        for (size_t panel = 0; panel < (size_t)all_panels(m); panel++)
+            memset(m->lines + panel * DEPTH + m->waiting, 0,
+                   (DEPTH - m->waiting) * sizeof *m->lines);
+        pool_run(m->machine.pool, ceil_div(m->inputs, PATCH_ROWS) * (all_panels(m) / PATCH_PANELS),
+                 add_patches, m);
     }
+    m->waiting = 0;
+}
+
+static struct rows thinned(struct rows rows, int first, int thinning) {
+    return (struct rows){row_at(rows, first), rows.stride * thinning};
+}
+
+void moments_add(struct moments *m, struct rows x, struct rows y, int tokens) {
+    while (m->skip < tokens) {
+        struct arrival a = {m, thinned(x, m->skip, m->thinning), thinned(y, m->skip, m->thinning),
+                            min_int(DEPTH - m->waiting, ceil_div(tokens - m->skip, m->thinning))};
+        pool_run(m->machine.pool, all_panels(m), pack_panels, &a);
+        m->skip += a.tokens * m->thinning;
+        m->tokens += a.tokens;
+        m->waiting += a.tokens;
+        if (m->waiting == DEPTH)
+            moments_finish(m);
+    }
+    m->skip -= tokens;
 }

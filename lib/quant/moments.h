@@ -8,16 +8,21 @@
 struct moments {
     struct machine machine;
     int inputs, targets;
+    size_t tokens;          /* that counted */
     float *peaks, *squares; /* [inputs]: the largest magnitude, and the diagonal of X^T X */
     struct rows gram;       /* [inputs][inputs]: the lower triangle of X^T X */
     struct rows cross;      /* [inputs][targets]: X^T Y */
 
-    struct line *lines; /* the tokens in hand: X's panels, then Y's */
-    struct rows turned; /* X^T */
+    int thinning, skip; /* one token in `thinning` counts; the next does after `skip` others */
+    int waiting;        /* tokens that are packed, but not yet in `gram` and `cross` */
+    struct line *lines; /* those tokens: X's panels, then Y's */
+    struct rows turned; /* their X^T */
 };
 
 /* With no `targets` there is no `gram` either. */
 bool moments_init(struct moments *moments, struct machine machine, int inputs, int targets,
-                  struct error *err);
+                  int thinning, struct error *err);
 void moments_add(struct moments *moments, struct rows x, struct rows y, int tokens);
+/* Makes `gram` and `cross` hold all that was added. */
+void moments_finish(struct moments *moments);
 void moments_release(struct moments *moments);

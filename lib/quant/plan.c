@@ -8,6 +8,8 @@
 #include "lib/quant/ignore.h"
 #include "lib/quant/packing.h"
 
+#define CONFIG_KEY "quantization_config"
+
 static bool read_method(struct recipe *recipe, struct settings *settings, struct error *err) {
     const bool data = settings_given(settings, OPT_DATA);
     if (!settings_set(settings, OPT_METHOD, data ? "gptq" : "search", FROM_DEFAULT, err))
@@ -63,24 +65,19 @@ bool plan_read_options(struct quant_plan *plan, struct settings *settings, struc
     return true;
 }
 
-/* A config that only declares scales for the KV cache still has plain weights. */
-static bool declares_weights(const cJSON *config) {
-    const cJSON *declared = json_get(config, "quantization_config");
-    return declared && !(json_get(declared, "kv_cache_scheme") &&
-                         !cJSON_GetArraySize(json_get(declared, "config_groups")));
-}
-
 static bool open_model(struct quant_plan *plan, struct settings *settings, struct error *err) {
     plan->source = source_open(settings_text(settings, OPT_MODEL), err);
     if (!plan->source || !(plan->config = runner_read_config(plan->source, err)))
         return false;
+    /* A config that declares only the KV cache's scales still has plain weights. */
+    plan->model = model_new(plan->config, settings, err);
     bool quantized =
-        declares_weights(plan->config) || source_has(plan->source, "hf_quant_config.json");
-    if (!quantized && !(plan->model = model_new(plan->config, settings, err)))
-        return false;
-    if (quantized || plan->model->quantized)
+        plan->model ? plan->model->quantized : json_get(plan->config, CONFIG_KEY) != NULL;
+    if (quantized || source_has(plan->source, "hf_quant_config.json"))
         return error_fail(err, "'%s' is already quantized; start from the original weights",
                           source_name(plan->source));
+    if (!plan->model)
+        return false;
     plan->model->keeps_leftovers = true;
     return (plan->tensors = tensors_open(plan->source, err)) &&
            model_bind(plan->model, plan->tensors, err);
@@ -178,13 +175,12 @@ static bool list_outputs(struct quant_plan *plan, struct error *err) {
 }
 
 static bool declare(struct quant_plan *plan, struct error *err) {
-    const char *key = "quantization_config";
     const char *const *ignored = ignore_list(plan);
-    const cJSON *cache = json_get(json_get(plan->config, key), "kv_cache_scheme");
+    const cJSON *cache = json_get(json_get(plan->config, CONFIG_KEY), "kv_cache_scheme");
     cJSON *json = ignored ? preset_config(plan->recipe.preset, plan->recipe.group, ignored) : NULL;
     if (cache)
         json_put(&json, "kv_cache_scheme", cJSON_Duplicate(cache, true));
-    return json_replace(plan->config, key, json) || error_memory(err);
+    return json_replace(plan->config, CONFIG_KEY, json) || error_memory(err);
 }
 
 static bool read_data(struct quant_plan *plan, struct settings *settings, struct error *err) {

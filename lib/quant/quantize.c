@@ -30,7 +30,8 @@ static bool check_output(struct quantize *job, struct settings *settings, struct
           settings_set(settings, OPT_WORK_DIR, beside, FROM_DEFAULT, err)))
         return false;
     job->work_dir = settings_text(settings, OPT_WORK_DIR);
-    return true;
+    return !job->work_dir || !destination_holds(&to, job->work_dir) ||
+           error_usage(err, "--work-dir '%s' lies in the output; choose another", job->work_dir);
 }
 
 static bool check_memory(const struct quant_plan *plan, struct error *err) {

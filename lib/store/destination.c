@@ -65,11 +65,20 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
+static bool is_within(const char *real, const char *outer) {
+    size_t length = strlen(outer);
+    return !strncmp(real, outer, length) && (!real[length] || real[length] == '/');
+}
+
 static bool lies_in(const char *path, const char *outer) {
     char real[PATH_MAX];
-    size_t length = strlen(outer);
-    return realpath(path, real) && !strncmp(real, outer, length) &&
-           (!real[length] || real[length] == '/');
+    return realpath(path, real) && is_within(real, outer);
+}
+
+bool destination_holds(const struct destination *to, const char *path) {
+    struct destination other = {.name = path};
+    struct error ignored;
+    return !to->is_stdout && resolve(&other, &ignored) && is_within(other.path, to->path);
 }
 
 /* The files of a directory may be links to the destination's. */

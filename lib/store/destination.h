@@ -21,6 +21,8 @@ struct destination {
 /* As sink_check. `name` outlives the destination. */
 bool destination_find(struct destination *to, const char *name, bool force,
                       const char *const *inputs, struct error *err);
+/* Whether `path`, which need not exist, is the destination or lies within it. */
+bool destination_holds(const struct destination *to, const char *path);
 /* As sink_check_losses. */
 bool destination_check_losses(const struct destination *to, const struct staging *staging,
                               struct error *err);
