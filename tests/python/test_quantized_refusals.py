@@ -32,11 +32,17 @@ def refusal(gen, case, tensors=None, *flags, status=1):
     return done.stderr
 
 
+def test_early_releases_called_compressed_weights_frozen(gen):
+    declaration = CASES["w4a16"].declaration | {"quantization_status": "frozen"}
+    folder = quantized.write(gen.folder, replace(CASES["w4a16"], declaration=declaration))
+    assert gen("-m", folder, "-n", 4, "hi").stdout == gen("-n", 4, "hi").stdout
+
+
 @pytest.mark.parametrize(
     ("name", "path", "value", "message"),
     [
         ("w4a16", "quant_method", "bitsandbytes", "'quant_method' is bitsandbytes"),
-        ("w4a16", "quantization_status", "frozen", "'quantization_status' is frozen"),
+        ("w4a16", "quantization_status", "calibration", "'quantization_status' is calibration"),
         ("w4a16", "quantization_status", None, "'quantization_status' is missing"),
         ("w4a16", "transform_config", {"config_groups": {}}, "'transform_config' is set"),
         ("w4a16", "sparsity_config", {"format": "sparse-24-bitmask"}, "sparsity_config: 'format'"),

@@ -220,7 +220,8 @@ void read_compressed_tensors(const struct config *config, struct declaration *de
     size_t ignored = declaration->count;
     const cJSON *groups = config_enter(config, config_get(config, "config_groups")).json, *json;
     const char *status = config_string(config, "quantization_status", "missing");
-    if (groups && groups->child && !str_equal(status, "compressed"))
+    /* Early releases saved compressed weights as "frozen". Their types are checked either way. */
+    if (groups && groups->child && !str_equal(status, "compressed") && !str_equal(status, "frozen"))
         config_fail(config,
                     "'quantization_status' is %.100s; met runs checkpoints that were saved "
                     "compressed",
