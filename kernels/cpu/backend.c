@@ -65,9 +65,10 @@ struct backend *cpu_backend_new(const struct cpu_tier *tier, int threads) {
     *cpu = (struct cpu){.backend.ops = &cpu_ops, .tier = tier, .threads = threads};
     snprintf(cpu->backend.description, sizeof cpu->backend.description, "cpu (%s, %d thread%s)",
              tier->name, threads, threads == 1 ? "" : "s");
+    cpu->widened = memory_take(&cpu->memory, (size_t)threads * WIDENED_BYTES);
     cpu->pool = pool_new(threads);
-    if (!cpu->pool) {
-        free(cpu);
+    if (!cpu->widened || !cpu->pool) {
+        cpu_free(&cpu->backend);
         return NULL;
     }
     return &cpu->backend;

@@ -9,8 +9,6 @@
 /* How far prefetching runs ahead of the reading, shared among the streams read at once. */
 enum { PREFETCH_BYTES = 2048 };
 
-enum { WIDENED_BYTES = 128 << 10 };
-
 struct cpu {
     struct backend backend;
     const struct cpu_tier *tier;
@@ -22,7 +20,7 @@ struct cpu {
     int widest_inputs;
     float *working_rows;
     char *rounded;
-    char *widened; /* [threads][WIDENED_BYTES], for FP8 weights; see matmul.c */
+    char *widened; /* [threads][WIDENED_BYTES] */
 };
 
 static inline struct cpu *cpu_of(struct backend *b) {

@@ -60,10 +60,15 @@ struct band {
     enum format format; /* of the weights that it is for */
     int rows, digits;
     int block, blocks;
+    bool pairs; /* a row's step is instead four words: input j, then input j + 4, in 16 bits each */
 };
 
+static inline int band_input_bytes(const struct band *band) {
+    return band->pairs ? 2 : band->digits;
+}
+
 static inline size_t band_block_bytes(const struct band *band) {
-    return band->rows * (sizeof(struct block_head) + (size_t)band->digits * band->block);
+    return band->rows * (sizeof(struct block_head) + (size_t)band_input_bytes(band) * band->block);
 }
 
 /* What turns a block's inputs into whole numbers. One of next to nothing gives zeros. */

@@ -14,7 +14,7 @@ enum {
 /* The rows and panels of one call of a kernel. */
 struct patch {
     int row, rows, panel, panels;
-    int thread;
+    char *widened; /* the thread's */
 };
 
 /* An item is one tile's width of panels in one block of rows. */
@@ -30,7 +30,8 @@ struct matmul {
     int item_panels, items_across;
     int patch_items; /* the most */
     int depth;       /* inputs per call of the float kernel */
-    char *widened;   /* [threads][WIDENED_BYTES], or NULL to read the weights in place */
+    bool widens_fp8;
+    char *widened; /* [threads][WIDENED_BYTES] */
 };
 
 static const char *panel_at(const struct matmul *job, int panel) {
@@ -43,8 +44,7 @@ static void clear(const struct matmul *job, struct patch patch, float *out) {
 }
 
 static void widen(const struct matmul *job, struct product *product, struct strip *strip,
-                  int thread) {
-    char *widened = job->widened + (size_t)thread * WIDENED_BYTES;
+                  char *widened) {
     const size_t stride = strip->depth * line_bytes(FORMAT_F16);
     for (int panel = 0; panel < product->panels; panel++)
         job->tier->widen(widened + panel * stride, strip->lines + panel * product->panel_stride,
@@ -82,24 +82,32 @@ static void multiply_floats(const struct matmul *job, struct patch patch, float 
             .scale_stride = layout->bytes,
             .scale_format = layout->scale_format,
         };
-        if (job->widened)
-            widen(job, &product, &strip, patch.thread);
+        if (job->widens_fp8)
+            widen(job, &product, &strip, patch.widened);
         job->tier->product(&product);
     }
 }
 
 static void multiply_digits(const struct matmul *job, struct patch patch, float *out) {
+    struct dot dot = {
+        .out = out,
+        .out_stride = job->out.stride,
+        .band = band_of(&job->in, patch.row),
+        .weights = panel_at(job, patch.panel),
+        .layout = job->layout,
+        .panels = patch.panels,
+        .ahead = PREFETCH_BYTES / 2,
+    };
     clear(job, patch, out);
-    for (int row = 0; row < patch.rows; row += job->band_rows)
-        job->tier->dot(&(struct dot){
-            .out = out + row * job->out.stride,
-            .out_stride = job->out.stride,
-            .band = band_of(&job->in, patch.row + row),
-            .weights = panel_at(job, patch.panel),
-            .layout = job->layout,
-            .panels = patch.panels,
-            .ahead = PREFETCH_BYTES / 2,
-        });
+    if (dot.band.pairs) {
+        job->tier->dot_pairs(&dot, patch.rows, patch.widened);
+        return;
+    }
+    for (int row = 0; row < patch.rows; row += job->band_rows) {
+        dot.out = out + row * job->out.stride;
+        dot.band = band_of(&job->in, patch.row + row);
+        job->tier->dot(&dot);
+    }
 }
 
 static void run_patch(const struct matmul *job, struct patch patch) {
@@ -123,7 +131,7 @@ static void matmul_items(void *context, int first, int end, int thread) {
         struct patch patch = {
             .row = item / job->items_across * job->block_rows,
             .panel = across * job->item_panels,
-            .thread = thread,
+            .widened = job->widened + (size_t)thread * WIDENED_BYTES,
         };
         patch.rows = min_int(job->block_rows, job->out.rows - patch.row);
         patch.panels =
@@ -134,7 +142,7 @@ static void matmul_items(void *context, int first, int end, int thread) {
 
 /* A single band reads each weight once, so its patches are as wide as they can be. Scaled floats go
  * a group at a time; a patch of one item then reads its panels from end to end. */
-static void plan_patches(struct matmul *job, const struct cpu *cpu) {
+static void plan_patches(struct matmul *job) {
     const struct matrix *matrix = job->matrix;
     const bool floats = (int)matrix->format < FLOAT_FORMATS;
     const int rows = job->out.rows;
@@ -151,11 +159,9 @@ static void plan_patches(struct matmul *job, const struct cpu *cpu) {
     else if (floats && bands > 1)
         job->depth = ceil_div(job->depth, ceil_div(job->depth, BLOCK_DEPTH));
     size_t item_bytes = format_bytes(matrix->format, job->depth) * LANES * job->item_panels;
-    if (matrix->format == FORMAT_FP8 && bands >= WIDENING_BANDS &&
-        2 * item_bytes <= WIDENED_BYTES) {
-        job->widened = cpu->widened;
-        item_bytes *= 2;
-    }
+    job->widens_fp8 =
+        matrix->format == FORMAT_FP8 && bands >= WIDENING_BANDS && 2 * item_bytes <= WIDENED_BYTES;
+    item_bytes *= job->widens_fp8 ? 2 : 1;
     job->patch_items = bands > 1                 ? max_int((int)(BLOCK_BYTES / item_bytes), 1)
                        : floats && matrix->group ? 1
                                                  : job->items_across;
@@ -180,9 +186,10 @@ void cpu_matmul(struct backend *b, struct buffer *out, const struct buffer *in,
             .layout = matrix_layout(matrix),
             .in = round_inputs(cpu, &some, rounding, matrix),
             .out = part_of(out, row, count, matrix->first),
+            .widened = cpu->widened,
             .bias = bias ? bias->data + matrix->first : NULL,
         };
-        plan_patches(&job, cpu);
+        plan_patches(&job);
         pool_run(cpu->pool, ceil_div(count, job.block_rows) * job.items_across, matmul_items, &job);
     }
 }

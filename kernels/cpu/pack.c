@@ -13,9 +13,6 @@ static float gain_unit(const struct matrix *matrix) {
 
 bool cpu_matrix_init(struct backend *b, struct matrix *matrix) {
     struct cpu *cpu = cpu_of(b);
-    if (matrix->format == FORMAT_FP8 && !cpu->widened &&
-        !(cpu->widened = memory_take(&cpu->memory, (size_t)cpu->threads * WIDENED_BYTES)))
-        return false;
     size_t gain_bytes = (int)matrix->format < PLAIN_FORMATS ? 0 : line_bytes(FORMAT_F32);
     size_t bytes = ceil_div(matrix->outputs, LANES) * (matrix_layout(matrix).bytes + gain_bytes);
     matrix->data = memory_take(&cpu->memory, bytes);

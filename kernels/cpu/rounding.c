@@ -6,6 +6,9 @@
 /* The span of SCALING_BLOCKS beside float weights, which it only makes less exact. */
 enum { FLOATS_BLOCK = 32 };
 
+/* From this many rows on, widening the weights for pairs pays. */
+enum { PAIRS_FROM_ROWS = 24 };
+
 /* Floats of a thread's working row: the inputs up to a whole block, then their steps. */
 static size_t working_values(int inputs) {
     return (size_t)ceil_div(inputs, LONGEST_BLOCK) * LONGEST_BLOCK;
@@ -123,7 +126,7 @@ static void digitize_rows(void *context, int first, int end, int thread) {
     }
 }
 
-/* The bands share the rows evenly. Nothing else here depends on the row count or the tier. */
+/* The digits and the block set the bits, so they depend on neither the row count nor the tier. */
 static struct band plan_bands(const struct rounder *job) {
     const struct rounding rounding = job->rounding;
     const struct matrix *matrix = job->matrix;
@@ -139,8 +142,11 @@ static struct band plan_bands(const struct rounder *job) {
     while (matrix->group % band.block || (gives_steps(rounding) && rounding.span % band.block))
         band.block /= 2;
     band.blocks = ceil_div(matrix->inputs, band.block);
-    int rows = job->in->rows;
-    band.rows = ceil_div(rows, ceil_div(rows, job->cpu->tier->band_lines / band.digits));
+    const struct cpu_tier *tier = job->cpu->tier;
+    const int rows = job->in->rows;
+    band.pairs = tier->dot_pairs && rows >= PAIRS_FROM_ROWS &&
+                 (band.digits == 2 || band.format == FORMAT_INT8);
+    band.rows = ceil_div(rows, ceil_div(rows, tier->band_lines / (band.pairs ? 1 : band.digits)));
     return band;
 }
 

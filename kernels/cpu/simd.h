@@ -97,12 +97,14 @@ INLINE vec vec_load_line(enum format format, const char *line, int part) {
     return format == FORMAT_F16 ? vec_load_f16(values) : vec_load(values);
 }
 
-/* A whole line of any float format. */
-INLINE void vec_load_parts(vec parts[PARTS], enum format format, const char *line) {
+/* A whole line of any float format. `in_bulk` says that little else is being done. */
+INLINE void vec_load_parts(vec parts[PARTS], enum format format, const char *line, bool in_bulk) {
     line_halves halves;
     if (format == FORMAT_FP8) {
         fp8_as_halves(&halves, line);
-        __asm__("" : "+m"(halves)); /* x86 converts twice as fast from memory as from registers */
+        if (in_bulk)
+            __asm__(""
+                    : "+m"(halves)); /* x86 converts twice as fast from memory as from registers */
         line = (const char *)&halves;
     }
     UNROLL(part, PARTS)
@@ -112,13 +114,13 @@ INLINE void vec_load_parts(vec parts[PARTS], enum format format, const char *lin
 /* The same for a format that is known only at run time. */
 INLINE void vec_load_scales(vec parts[PARTS], enum format format, const char *line) {
     if (format == FORMAT_BF16)
-        vec_load_parts(parts, FORMAT_BF16, line);
+        vec_load_parts(parts, FORMAT_BF16, line, false);
     else if (format == FORMAT_FP8)
-        vec_load_parts(parts, FORMAT_FP8, line);
+        vec_load_parts(parts, FORMAT_FP8, line, false);
     else if (format == FORMAT_F16)
-        vec_load_parts(parts, FORMAT_F16, line);
+        vec_load_parts(parts, FORMAT_F16, line, false);
     else
-        vec_load_parts(parts, FORMAT_F32, line);
+        vec_load_parts(parts, FORMAT_F32, line, false);
 }
 
 /* grid_round, lane by lane. */

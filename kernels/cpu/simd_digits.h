@@ -68,11 +68,20 @@ INLINE int32_t store_starts(int16_t starts[2], const step_words *sums, enum form
 /* Rounds to whole numbers, ties to even. */
 #define STEP_WHOLES(x) ((step_words)((x) + WHOLE_ROUNDER) - (int32_t)float_to_bits(WHOLE_ROUNDER))
 
-INLINE void digitize_block(const struct band *band, int digits, struct block_head *head, char *to,
-                           const float *in, float scale) {
-    const float inverse = block_inverse(scale);
+INLINE void store_pairs(char *to, const step_words *wholes) {
+    typedef uint32_t four_pairs __attribute__((vector_size(16)));
+    const union step_halves x = {*wholes};
+    four_pairs pairs = ((four_pairs)x.half[0] & 0xFFFF) | (four_pairs)x.half[1] << 16;
+    memcpy(to, &pairs, sizeof pairs);
+}
+
+/* `digits` is 1 for pairs, which hold an input whole. */
+INLINE void digitize_block(const struct band *band, int digits, bool pairs, struct block_head *head,
+                           char *to, const float *in) {
+    const float inverse = block_inverse(head->scale);
+    const size_t step = (size_t)band->rows * band_input_bytes(band) * STEP;
     step_words sums[2] = {0};
-    for (int k = 0; k < band->block; k += STEP, to += (size_t)band->rows * digits * STEP) {
+    for (int k = 0; k < band->block; k += STEP, to += step) {
         step_floats x = *(const step_floats *)(in + k) * inverse;
         x = (step_floats)((step_words)x & (x > -INFINITY)); /* NaN becomes 0 */
         step_words digit[2] = {STEP_WHOLES(x)};
@@ -83,11 +92,11 @@ INLINE void digitize_block(const struct band *band, int digits, struct block_hea
             digit[1] = whole - digit[0] * DIGIT_BASE;
         }
         UNROLL(d, digits) {
-            store_digits(to + (size_t)d * STEP, &digit[d]);
+            (pairs ? store_pairs : store_digits)(to + (size_t)d * STEP, &digit[d]);
             sums[d] += digit[d];
         }
     }
-    *head = (struct block_head){.scale = scale};
+    *head = (struct block_head){.scale = head->scale};
     int32_t sum = 0;
     UNROLL(d, digits)
         sum = sum * DIGIT_BASE + store_starts(head->starts[d], &sums[d], band->format);
@@ -95,27 +104,23 @@ INLINE void digitize_block(const struct band *band, int digits, struct block_hea
 }
 
 /* The scales come first, in a loop of their own, so that no block waits for its division. */
-INLINE void digitize_row(const struct band *shared, int digits, int row, const float *in,
-                         const float *steps) {
+static void digitize(const struct band *shared, int row, const float *in, const float *steps) {
     const struct band band = *shared;
     const size_t block_bytes = band_block_bytes(&band);
     for (size_t i = 0; i < (size_t)band.blocks; i++) {
         struct block_head *heads = (struct block_head *)(band.data + i * block_bytes);
         heads[row].scale =
             steps ? steps[i * band.block / SHORTEST_SPAN]
-                  : block_peak(in + i * band.block, band.block) / digits_largest(digits);
+                  : block_peak(in + i * band.block, band.block) / digits_largest(band.digits);
     }
-    for (size_t i = 0; i < (size_t)band.blocks; i++) {
+    for (size_t i = 0; i < (size_t)band.blocks; i++, in += band.block) {
         struct block_head *heads = (struct block_head *)(band.data + i * block_bytes);
-        digitize_block(&band, digits, heads + row,
-                       (char *)(heads + band.rows) + (size_t)row * digits * STEP,
-                       in + i * band.block, heads[row].scale);
+        char *to = (char *)(heads + band.rows) + (size_t)row * band_input_bytes(&band) * STEP;
+        if (band.pairs)
+            digitize_block(&band, 1, true, heads + row, to, in);
+        else if (band.digits == 1)
+            digitize_block(&band, 1, false, heads + row, to, in);
+        else
+            digitize_block(&band, 2, false, heads + row, to, in);
     }
-}
-
-static void digitize(const struct band *band, int row, const float *in, const float *steps) {
-    if (band->digits == 1)
-        digitize_row(band, 1, row, in, steps);
-    else
-        digitize_row(band, 2, row, in, steps);
 }

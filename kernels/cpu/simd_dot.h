@@ -7,11 +7,13 @@
  */
 #define PIECES(format) ((format) == FORMAT_INT8 && !DOT_WHOLE_BYTES ? 2 : 1)
 
+enum { WHOLE = -1 }; /* in place of a piece */
+
 /* Four weights for each lane: those of a step's even inputs, or of its odd ones. */
 INLINE ivec load_weights(enum format format, const char *step, int odd, int part, int piece) {
     const bool bytes = format == FORMAT_INT8;
     uvec words = (uvec)vec_load(step + (part + (bytes ? odd * PARTS : 0)) * sizeof(vec));
-    if (bytes && DOT_WHOLE_BYTES)
+    if (bytes && (DOT_WHOLE_BYTES || piece == WHOLE))
         return (ivec)words;
     ivec nibbles = (ivec)((bytes ? !piece : odd) ? words >> 4 : words) & 0x0F0F0F0F;
     return format == FORMAT_FP4 ? dot_look_up(nibbles) : nibbles;
@@ -58,28 +60,29 @@ INLINE void dot_half_step(dot_sums sums, struct dot_shape s, const char *step, c
     }
 }
 
-INLINE vec dot_total(dot_sums sums, struct dot_shape s, int row, int p) {
+INLINE ivec dot_total(dot_sums sums, struct dot_shape s, int row, int p) {
     ivec total = {0};
     UNROLL(d, s.digits)
         UNROLL(piece, s.pieces) {
             int factor = (d < s.digits - 1 ? DIGIT_BASE : 1) * (piece < s.pieces - 1 ? 16 : 1);
             total += dot_end(sums[row * s.digits + d][piece][p], factor);
         }
-    return __builtin_convertvector(total, vec);
+    return total;
 }
 
-INLINE void dot_finish(dot_sums sums, struct dot_shape s, const struct dot *job,
+/* Adds a block's whole-number `sums`, for `parts` parts of a line from `part` on, to the outputs.
+ */
+INLINE void dot_finish(ivec sums[][PARTS], int rows, int parts, const struct dot *job,
                        struct dot_place at, int part) {
     const struct panel_layout *layout = &job->layout;
     vec totals[MOST_BAND_ROWS][PARTS], scales[PARTS];
-    UNROLL(i, s.rows * s.parts)
-        totals[i / s.parts][i % s.parts] = dot_total(sums, s, i / s.parts, i % s.parts);
-    if (s.format != FORMAT_FP4 && __builtin_expect(layout->zeros_at, 0))
-        UNROLL(i, s.rows * s.parts) {
-            vec zeros =
-                vec_load_line(ZEROS_FORMAT, at.group + layout->zeros_at, part + i % s.parts);
-            vec *total = &totals[i / s.parts][i % s.parts];
-            *total = vec_fma(-zeros, vec_splat(at.heads[i / s.parts].sum), *total);
+    UNROLL(i, rows * parts)
+        totals[i / parts][i % parts] = __builtin_convertvector(sums[i / parts][i % parts], vec);
+    if (__builtin_expect(layout->zeros_at, 0))
+        UNROLL(i, rows * parts) {
+            vec zeros = vec_load_line(ZEROS_FORMAT, at.group + layout->zeros_at, part + i % parts);
+            vec *total = &totals[i / parts][i % parts];
+            *total = vec_fma(-zeros, vec_splat(at.heads[i / parts].sum), *total);
         }
     if (layout->codes_at)
         vec_load_scales(scales, layout->scale_format, at.group);
@@ -87,9 +90,9 @@ INLINE void dot_finish(dot_sums sums, struct dot_shape s, const struct dot *job,
         UNROLL(p, PARTS)
             scales[p] = vec_splat(1);
     float *out = at.out + (size_t)part * WIDTH;
-    UNROLL(row, s.rows) {
+    UNROLL(row, rows) {
         const vec scale = vec_splat(at.heads[row].scale);
-        UNROLL(p, s.parts)
+        UNROLL(p, parts)
             vec_store(out + (size_t)p * WIDTH, vec_fma(totals[row][p], scales[part + p] * scale,
                                                        vec_load(out + (size_t)p * WIDTH)));
         out += job->out_stride;
@@ -97,27 +100,52 @@ INLINE void dot_finish(dot_sums sums, struct dot_shape s, const struct dot *job,
 }
 
 INLINE void dot_block(struct dot_shape s, const struct dot *job, struct dot_place at) {
+    const int steps_a_turn = s.rows == 1 ? SHORTEST_SPAN / STEP : 1;
     __builtin_prefetch(at.group + job->ahead);
     UNROLL(pass, PARTS / s.parts) {
         dot_sums sums;
         dot_begin(sums, s, at.heads);
         const char *step = at.codes, *digits = (const char *)(at.heads + s.rows);
-        const char *end = digits + (size_t)s.rows * s.digits * job->band.block;
+        int left = job->band.block;
         do {
-            UNROLL(line, !pass * (int)(step_bytes(s.format) / CACHE_LINE))
-                __builtin_prefetch(step + job->ahead + (size_t)line * CACHE_LINE);
-            dot_half_step(sums, s, step, digits, 0, pass * s.parts);
-            dot_half_step(sums, s, step, digits, 1, pass * s.parts);
-            step += step_bytes(s.format);
-        } while ((digits += (size_t)s.rows * s.digits * STEP) < end);
-        dot_finish(sums, s, job, at, pass * s.parts);
+            UNROLL(turn, steps_a_turn) {
+                UNROLL(line, !pass * (int)(step_bytes(s.format) / CACHE_LINE))
+                    __builtin_prefetch(step + job->ahead + (size_t)line * CACHE_LINE);
+                dot_half_step(sums, s, step, digits, 0, pass * s.parts);
+                dot_half_step(sums, s, step, digits, 1, pass * s.parts);
+                step += step_bytes(s.format);
+                digits += (size_t)s.rows * s.digits * STEP;
+            }
+        } while (left -= steps_a_turn * STEP);
+        ivec totals[MOST_BAND_ROWS][PARTS];
+        UNROLL(i, s.rows * s.parts)
+            totals[i / s.parts][i % s.parts] = dot_total(sums, s, i / s.parts, i % s.parts);
+        dot_finish(totals, s.rows, s.parts, job, at, pass * s.parts);
     }
 }
 
+/* NVFP4's blocks are so short that the tests between them count, so its kernels are compiled with
+ * its layout known. */
+INLINE bool is_nvfp4(const struct dot *job) {
+    return job->band.format == FORMAT_FP4 && job->layout.group == SHORTEST_SPAN &&
+           job->layout.codes_at && job->layout.scale_format == FORMAT_FP8;
+}
+
+/* A copy, which no store to `out` can change. */
+INLINE struct dot own_job(const struct dot *shared, bool nvfp4) {
+    struct dot job = *shared;
+    if (nvfp4) {
+        job.band.block = SHORTEST_SPAN;
+        job.layout = (struct panel_layout){SHORTEST_SPAN, FORMAT_FP8, .codes_at = LANES,
+                                           .group_bytes = LANES + SHORTEST_SPAN / STEP *
+                                                                      step_bytes(FORMAT_FP4),
+                                           .bytes = job.layout.bytes};
+    }
+    return job;
+}
+
 /* Walks `streams` panels that lie `spread` apart, a block of each in turn. */
-INLINE void dot_walk(struct dot_shape s, const struct dot *shared, int panel, int streams,
-                     int spread) {
-    const struct dot job = *shared; /* which no store to `out` can change */
+INLINE void dot_walk(struct dot_shape s, const struct dot job, int panel, int streams, int spread) {
     const size_t gap = spread * job.layout.bytes, block_bytes = band_block_bytes(&job.band);
     const size_t code_bytes = job.band.block / STEP * step_bytes(s.format);
     const char *group = job.weights + panel * job.layout.bytes,
@@ -151,8 +179,12 @@ INLINE void dot_walk(struct dot_shape s, const struct dot *shared, int panel, in
         const bool fits = (rows) * (digits)*PIECES(FORMAT_##format) <= BAND_LINES;               \
         const struct dot_shape shape = {FORMAT_##format, rows, digits, PIECES(FORMAT_##format),  \
                                         fits ? PARTS : (PARTS + 1) / 2};                         \
-        if ((rows) * (digits) <= BAND_LINES)                                                     \
-            dot_walk(shape, job, panel, streams, spread);                                        \
+        if ((rows) * (digits) > BAND_LINES)                                                      \
+            return;                                                                              \
+        if (FORMAT_##format == FORMAT_FP4 && is_nvfp4(job))                                      \
+            dot_walk(shape, own_job(job, true), panel, streams, spread);                         \
+        else                                                                                     \
+            dot_walk(shape, own_job(job, false), panel, streams, spread);                        \
     }
 #define LIST_BAND(format, digits, rows) \
     [FORMAT_##format][digits][rows] = band_##format##_##digits##x##rows,

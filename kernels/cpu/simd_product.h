@@ -23,7 +23,7 @@ INLINE void tile_step(tile_sums sums, enum format format, int rows, int panels, 
         if (c == 0)
             x[r] = vec_splat(in[r * in_stride]);
         if (r == 0 && c % PARTS == 0)
-            vec_load_parts(weights + c, format, line + c / PARTS * line_gap);
+            vec_load_parts(weights + c, format, line + c / PARTS * line_gap, true);
         sums[r][c] = vec_fma(x[r], weights[c], sums[r][c]);
     }
 }

@@ -146,6 +146,9 @@ const struct cpu_tier TIER = {
     .product = product,
     .widen = widen,
     .dot = dot,
+#if !DOT_WHOLE_BYTES
+    .dot_pairs = dot_pairs,
+#endif
     .digitize = digitize,
     .bounds = bounds,
     .snap = snap,

@@ -12,6 +12,7 @@ static int usable_count;
 static void offer(const struct cpu_tier *tier, const struct cpu_tier *dot_from) {
     usable[usable_count] = *tier;
     usable[usable_count].dot = dot_from->dot;
+    usable[usable_count].dot_pairs = dot_from->dot_pairs;
     usable[usable_count++].band_lines = dot_from->band_lines;
 }
 

@@ -45,6 +45,9 @@ struct bounds {
 
 enum { TILE_ROWS = 6, TILE_PANELS = 4 };
 
+/* A thread's room for weights that are widened once for many rows. */
+enum { WIDENED_BYTES = 128 << 10 };
+
 struct cpu_tier {
     const char *name;
     int tile_lines; /* how many lines of sums fit in registers */
@@ -54,6 +57,9 @@ struct cpu_tier {
     /* Turns lines of FP8 into lines of F16 that the product takes as the same values. */
     void (*widen)(char *out, const char *in, int lines);
     void (*dot)(const struct dot *dot);
+    /* The same for `rows` rows in bands of pairs, of which `dot` holds the first. NULL in a tier
+     * that is faster with bytes. `scratch` has WIDENED_BYTES. */
+    void (*dot_pairs)(const struct dot *dot, int rows, char *scratch);
     /* Fills a row of a band from whole blocks of inputs. Their scales are `steps`, of which there
      * is one per SHORTEST_SPAN inputs, or with NULL each block's peak over digits_largest. */
     void (*digitize)(const struct band *band, int row, const float *in, const float *steps);

@@ -77,4 +77,5 @@ INLINE ivec dot_look_up(ivec codes) {
     return (ivec)_mm256_shuffle_epi8(_mm256_setr_epi8(FP4_TABLE, FP4_TABLE), (__m256i)codes);
 }
 
+#include "kernels/cpu/avx2_pairs.h"
 #include "kernels/cpu/simd_tier.h"

@@ -5,7 +5,7 @@
 #include "kernels/cpu/backend.h"
 #include "tests/kernels/check.h"
 
-enum { MOST_INPUTS = 1400, MOST_OUTPUTS = 90, MOST_GROUPS = MOST_INPUTS / 16 + 1, FIRST = 32 };
+enum { MOST_INPUTS = 1400, MOST_OUTPUTS = 80, MOST_GROUPS = MOST_INPUTS / 16 + 1, FIRST = 32 };
 
 struct quantized_case {
     struct matrix matrix;
@@ -146,7 +146,7 @@ static void make_case(struct quantized_case *c, struct backend *b, int round, ui
     m->order = integers && !random_int(&seed, 0, 2) ? c->order : NULL;
     c->rounding = roundings[round % ROUNDINGS];
     make_weights(c, &seed);
-    c->in = random_buffer(b, tall ? random_int(&seed, 280, 700) : random_int(&seed, 1, 30),
+    c->in = random_buffer(b, tall ? random_int(&seed, 280, 700) : random_int(&seed, 1, 48),
                           m->inputs, seed);
 }
 
