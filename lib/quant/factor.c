@@ -139,7 +139,8 @@ bool factor_init(struct factor *factor, struct machine machine, struct rows gram
         .ridge = calloc(size, sizeof(float)),
         .pivots = calloc(size, sizeof(float)),
     };
-    struct elimination e = {factor, gram, shrinkage, .above = calloc(size, BLOCK * sizeof(float))};
+    struct elimination e = {factor, gram, shrinkage,
+                            .above = calloc((size_t)size * BLOCK_PANELS, sizeof(struct line))};
     bool ok = factor->order && factor->pivots && factor->ridge && e.above &&
                       rows_init(&factor->pulls, size, size)
                   ? damp_and_eliminate(&e, machine.pool, err)

@@ -11,7 +11,7 @@ struct line {
 };
 
 /* Compilers turn such a loop into vector code. */
-#define EACH_LANE(i) for (int i = 0; i < LANES; i++)
+#define EACH_LANE(i) for (int(i) = 0; (i) < LANES; (i)++)
 
 /* Rows of floats. */
 struct rows {

@@ -45,10 +45,10 @@ float scales_input_global(float peak) {
 
 /* The scale as it is stored. One that would be zero becomes the format's epsilon. */
 static float storable(enum format format, float scale) {
-    static const float epsilons[FLOAT_FORMATS] = {[FORMAT_F32] = 0x1p-23f,
-                                                  [FORMAT_F16] = 0x1p-10f,
-                                                  [FORMAT_BF16] = 0x1p-7f,
-                                                  [FORMAT_FP8] = 0x1p-3f};
+    static const float epsilons[FORMAT_COUNT] = {[FORMAT_F32] = 0x1p-23f,
+                                                 [FORMAT_F16] = 0x1p-10f,
+                                                 [FORMAT_BF16] = 0x1p-7f,
+                                                 [FORMAT_FP8] = 0x1p-3f};
     char stored[sizeof(float)] = {0};
     format_set(format, stored, 0, scale);
     scale = format_get(format, stored, 0);

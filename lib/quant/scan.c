@@ -61,23 +61,24 @@ static float peak_of(const struct finding *finding) {
 static bool look_at_all(const struct quant_plan *plan, struct finding *findings,
                         struct error *err) {
     const struct binding *binding = &plan->model->binding;
-    struct load_piece *pieces = NULL;
-    size_t count = 0, capacity = 0;
-    bool ok = true;
-    for (size_t i = 0; ok && i < binding->count; i++) {
+    size_t count = 0;
+    for (size_t i = 0; i < binding->count; i++)
+        count += CEIL_DIV(binding->bonds[i].tensor->bytes, LOAD_PIECE_BYTES);
+    struct load_piece *pieces = calloc(count + 1, sizeof *pieces), *next = pieces;
+    if (!pieces)
+        return error_memory(err);
+    for (size_t i = 0; i < binding->count; i++) {
         const struct tensor *tensor = binding->bonds[i].tensor;
         struct finding *finding = &findings[tensor - tensors_all(plan->tensors)];
         finding->format = binding->bonds[i].format;
         finding->seed = XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), finding->format);
-        ok = array_reserve(pieces, capacity, count + tensor->bytes / LOAD_PIECE_BYTES + 1) ||
-             error_memory(err);
-        for (uint64_t at = 0; ok && at < tensor->bytes; at += LOAD_PIECE_BYTES)
-            pieces[count++] =
+        for (uint64_t at = 0; at < tensor->bytes; at += LOAD_PIECE_BYTES)
+            *next++ =
                 (struct load_piece){tensor, at, MIN(LOAD_PIECE_BYTES, tensor->bytes - at), finding};
     }
     /* Reading through the page cache leaves the weights there for the second pass. */
     const struct load_options options = {.threads = MIN(plan->threads, 16)};
-    ok = ok && loader_run(plan->tensors, pieces, count, &options, look, NULL, err);
+    bool ok = loader_run(plan->tensors, pieces, count, &options, look, NULL, err);
     free(pieces);
     return ok;
 }

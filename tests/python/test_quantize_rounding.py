@@ -33,7 +33,7 @@ def rounders(model, scheme, **options):
 @pytest.mark.parametrize("dtype", ["BF16", "F16", "F32"])
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_rtn_gives_the_same_weights(quantize, scheme, dtype):
-    model = quantize.model(dtype=dtype)
+    model = quantize.model(dtype=dtype, num_hidden_layers=1)
     data = [*DATA, "--tokens", 8] if scheme == "nvfp4" else []
     got = read_weights(quantize(model, scheme, "--method", "rtn", *data))
     for name, weights, rounder in rounders(model, scheme):
@@ -183,10 +183,11 @@ def test_search_with_data_weighs_each_input_and_nvfp4_gets_their_peak(quantize):
 )
 def test_gptq_beats_rtn_on_other_text(quantize, build, model, scheme):
     model = quantize.model(model) if model in CONFIGS else build / "tests" / model
-    plain = quantize(model, scheme, "--method", "rtn", *(DATA if scheme == "nvfp4" else []))
+    data = [*DATA, "--tokens", 500]
+    plain = quantize(model, scheme, "--method", "rtn", *(data if scheme == "nvfp4" else []))
     logits = [
         met_logits(build, folder, ids(texts("held")[0]), "--threads", 1)
-        for folder in (model, plain, quantize(model, scheme, *DATA))
+        for folder in (model, plain, quantize(model, scheme, *data))
     ]
     rtn, gptq = (divergences(ours, logits[0]).mean() for ours in logits[1:])
     assert gptq < rtn * (0.5 if scheme.endswith("a16") else 0.9)

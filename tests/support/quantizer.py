@@ -1,5 +1,6 @@
 """Runs met-quantize, on small models whose widths suit every scheme."""
 
+import functools
 import json
 import subprocess
 
@@ -34,13 +35,18 @@ def ids(text):
     return [256, *text.encode()]
 
 
-def model_tensors(name, dtype="BF16", **keys):
-    tensors = plain_tensors(CONFIGS[name] | keys)
+@functools.cache
+def model_values(name, **keys):
+    shapes = {key: x.shape for key, (x, _) in plain_tensors(CONFIGS[name] | keys).items()}
     for layer in range(2) if name == "gemma" else ():
         sizes = {"pre_feedforward_layernorm": 128, "post_feedforward_layernorm": 128}
         for norm, size in (sizes | {"self_attn.q_norm": 32, "self_attn.k_norm": 32}).items():
-            tensors[f"model.layers.{layer}.{norm}.weight"] = np.empty(size), dtype
-    return {key: (checkpoint.values(key, x.shape), dtype) for key, (x, _) in tensors.items()}
+            shapes[f"model.layers.{layer}.{norm}.weight"] = (size,)
+    return {key: checkpoint.values(key, shape) for key, shape in shapes.items()}
+
+
+def model_tensors(name, dtype="BF16", **keys):
+    return {key: (x.copy(), dtype) for key, x in model_values(name, **keys).items()}
 
 
 class Quantizer:

@@ -121,11 +121,10 @@ class Rounder:
         steps = self.steps(weights, importance=squares + 0.01 * squares.mean())
         order = np.argsort(-squares, kind="stable")
         upper = np.linalg.cholesky(np.linalg.inv(damped(x)[np.ix_(order, order)])).T
-        w, steps = weights[:, order].astype(float), steps[:, order]
+        w, steps = weights.T[order].astype(float), steps.T[order]
         for j in range(len(order)):
-            rounded = self.round(w[:, j], steps[:, j])
-            w[:, j:] -= np.outer((w[:, j] - rounded) / upper[j, j], upper[j, j:])
-        return w[:, np.argsort(order)]
+            w[j:] -= np.outer(upper[j, j:], (w[j] - self.round(w[j], steps[j])) / upper[j, j])
+        return w[np.argsort(order)].T
 
 
 def damped(x):
