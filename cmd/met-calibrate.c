@@ -57,6 +57,10 @@ static bool choose_reference(const struct work *work, struct settings *settings,
     const char *dtype = settings_text(settings, OPT_KV_CACHE_DTYPE);
     bool is_plain = !str_equal(dtype, "auto") && !str_equal(dtype, "fp8");
     bool by_flag = settings->of[OPT_KV_CACHE_DTYPE].origin >= FROM_FLAG;
+    if (by_flag && str_equal(dtype, "fp8"))
+        return error_usage(
+            err,
+            "--kv-cache-dtype names the cache that FP8 is compared with; use f16, bf16 or f32");
     if (work->out && !settings_given(settings, OPT_MODEL_CONFIG) &&
         ((is_plain && !by_flag) || settings_int(settings, OPT_KV_CALIBRATION_TOKENS)))
         log_warning("MODEL.toml is copied, and will override the new scales; remove its "

@@ -10,6 +10,8 @@
  * block after block, in order. */
 #pragma once
 
+#include <math.h>
+
 #include "kernels/cpu/line.h"
 
 enum {
@@ -69,6 +71,14 @@ static inline int band_input_bytes(const struct band *band) {
 
 static inline size_t band_block_bytes(const struct band *band) {
     return band->rows * (sizeof(struct block_head) + (size_t)band_input_bytes(band) * band->block);
+}
+
+/* See the tier's digitize. Digits cannot hold NaN, so the scale carries it into the results. */
+static inline float block_scale(const struct band *band, int block, float peak,
+                                const float *steps) {
+    if (steps && !isnan(peak))
+        return steps[block * band->block / SHORTEST_SPAN];
+    return peak / digits_largest(band->digits);
 }
 
 /* What turns a block's inputs into whole numbers. One of next to nothing gives zeros. */

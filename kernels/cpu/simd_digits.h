@@ -110,8 +110,7 @@ static void digitize(const struct band *shared, int row, const float *in, const 
     for (size_t i = 0; i < (size_t)band.blocks; i++) {
         struct block_head *heads = (struct block_head *)(band.data + i * block_bytes);
         heads[row].scale =
-            steps ? steps[i * band.block / SHORTEST_SPAN]
-                  : block_peak(in + i * band.block, band.block) / digits_largest(band.digits);
+            block_scale(&band, (int)i, block_peak(in + i * band.block, band.block), steps);
     }
     for (size_t i = 0; i < (size_t)band.blocks; i++, in += band.block) {
         struct block_head *heads = (struct block_head *)(band.data + i * block_bytes);

@@ -106,8 +106,7 @@ static void digitize_block(const struct band *band, int block, int row, const fl
 static void digitize(const struct band *band, int row, const float *in, const float *steps) {
     for (int block = 0; block < band->blocks; block++, in += band->block)
         digitize_block(band, block, row, in,
-                       steps ? steps[block * band->block / SHORTEST_SPAN]
-                             : peak_of(in, band->block) / digits_largest(band->digits));
+                       block_scale(band, block, peak_of(in, band->block), steps));
 }
 
 static struct bounds bounds(const float *in, int count) {

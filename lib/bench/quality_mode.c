@@ -90,10 +90,8 @@ static void print_result(const cJSON *result, struct buf *out) {
 }
 
 static bool read_operands(struct settings *settings, char *const *operands, struct error *err) {
-    if (!settings_read_model_operand(settings, operands, err))
+    if (!settings_require_model(settings, operands, err))
         return false;
-    if (!settings_given(settings, OPT_MODEL))
-        return error_usage(err, "no model; name one, or set MET_MODEL");
     if (!settings_given(settings, OPT_DATA))
         return error_usage(err, "no data; name a text or JSONL file with --data");
     return corpus_check_options(settings, err);

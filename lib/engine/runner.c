@@ -9,7 +9,7 @@
 
 enum { MODEL_TOML_LIMIT = 1 << 20, CONFIG_LIMIT = 16 << 20 };
 
-static bool apply_model_toml(struct source *source, struct settings *settings, struct error *err) {
+bool runner_apply_model_toml(struct source *source, struct settings *settings, struct error *err) {
     const char *path = settings_text(settings, OPT_MODEL_CONFIG);
     struct buf text = {0};
     bool found = true;
@@ -23,7 +23,7 @@ static bool apply_model_toml(struct source *source, struct settings *settings, s
 
 struct source *runner_open_source(struct settings *settings, struct error *err) {
     struct source *source = source_open(settings_text(settings, OPT_MODEL), err);
-    if (source && apply_model_toml(source, settings, err))
+    if (source && runner_apply_model_toml(source, settings, err))
         return source;
     source_close(source);
     return NULL;

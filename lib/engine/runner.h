@@ -26,6 +26,8 @@ struct runner {
     struct forward *forward;
 };
 
+/* Applies --model-config, or else the source's MODEL.toml if it has one. */
+bool runner_apply_model_toml(struct source *source, struct settings *settings, struct error *err);
 /* Opens the model that the settings must name, and applies its MODEL.toml to them. */
 struct source *runner_open_source(struct settings *settings, struct error *err);
 /* The model's config.json, which the caller frees. */

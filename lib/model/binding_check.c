@@ -107,24 +107,34 @@ static void check_weights(struct binding *binding, struct bond *bond, struct inv
     place(bond, &product, inventory);
 }
 
+static void refuse_conversion(enum option_id id, const struct conversion *conversion,
+                              bool from_toml, const char *what, struct error *err) {
+    const char *flag = option_table[id].name;
+    char key[64];
+    option_key(&option_table[id], key);
+    if (from_toml)
+        error_fail(err,
+                   "MODEL.toml: %s '%s' has no effect: %s of this checkpoint is quantized already; "
+                   "remove the key, or pass --%s declared",
+                   key, conversion->name, what, flag);
+    else
+        error_usage(err, "--%s %s has no effect: %s of this checkpoint is quantized already", flag,
+                    conversion->name, what);
+}
+
 static void check_conversions(const struct binding *binding, struct error *err) {
-    const struct conversion *dense = binding->precision->dense, *head = binding->precision->head;
+    const struct precision *asked = binding->precision;
     bool plain_projection = false, quantized_head = false;
     for (const struct bond *bond = binding->bonds; bond < binding->bonds + binding->count; bond++) {
         bool plain = bond->storage.scheme.dialect == DIALECT_PLAIN;
         plain_projection |= bond->linear && bond->block != BLOCK_HEAD && plain;
         quantized_head |= bond->module == MODULE_HEAD && !plain;
     }
-    if (dense && !plain_projection)
-        error_usage(err,
-                    "--dense-quantization %s has no effect: every projection of this "
-                    "checkpoint is quantized already",
-                    dense->name);
-    else if (head && quantized_head)
-        error_usage(err,
-                    "--lm-head-dtype %s has no effect: the head of this checkpoint is "
-                    "quantized already",
-                    head->name);
+    if (asked->dense && !plain_projection)
+        refuse_conversion(OPT_DENSE_QUANTIZATION, asked->dense, asked->dense_from_toml,
+                          "every projection", err);
+    else if (asked->head && quantized_head)
+        refuse_conversion(OPT_LM_HEAD_DTYPE, asked->head, asked->head_from_toml, "the head", err);
 }
 
 void binding_check(struct binding *binding, struct inventory *inventory) {

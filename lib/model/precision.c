@@ -31,9 +31,15 @@ bool precision_read(struct precision *precision, struct settings *settings, stru
     const enum option_id id = OPT_ACTIVATION_QUANTIZATION;
     precision->dense = find_conversion(settings_text(settings, OPT_DENSE_QUANTIZATION));
     precision->head = find_conversion(settings_text(settings, OPT_LM_HEAD_DTYPE));
+    precision->dense_from_toml = settings->of[OPT_DENSE_QUANTIZATION].origin == FROM_MODEL_TOML;
+    precision->head_from_toml = settings->of[OPT_LM_HEAD_DTYPE].origin == FROM_MODEL_TOML;
     if (!ladders_parse(settings_text(settings, id), &precision->ladders, err) ||
-        !check_families(&precision->ladders, err))
-        return error_prefix(err, "--activation-quantization");
+        !check_families(&precision->ladders, err)) {
+        if (settings->of[id].origin != FROM_MODEL_TOML)
+            return error_prefix(err, "--activation-quantization");
+        err->kind = ERROR_FAILED;
+        return error_prefix(err, "MODEL.toml: activation_quantization");
+    }
     struct buf canonical = {0};
     ladders_print(&precision->ladders, &canonical);
     bool ok = buf_check(&canonical, err) &&
@@ -80,7 +86,8 @@ void product_print(const struct product *product, const struct ladder *ladder, s
     if (matrix->format == FORMAT_FP4)
         buf_add_str(out, matrix->scale_format == FORMAT_FP8 ? "nv" : "mx");
     buf_add_str(out, formats[matrix->format].name);
-    if (matrix->format != FORMAT_FP4 && matrix->group && matrix->group < matrix->inputs)
+    if (matrix->format != FORMAT_FP4 && matrix->group &&
+        (matrix->group < matrix->inputs || matrix->group <= 128))
         buf_printf(out, "-g%d", matrix->group);
     bool declared = false;
     for (int i = 0; i < ladder->count; i++)

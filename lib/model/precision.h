@@ -15,6 +15,7 @@ struct conversion {
 struct precision {
     struct ladders ladders;
     const struct conversion *dense, *head; /* NULL: as declared */
+    bool dense_from_toml, head_from_toml;
 };
 
 /* Leaves the canonical form of --activation-quantization in `settings`. */

@@ -21,6 +21,7 @@ struct header {
 };
 
 bool journal_open(struct journal *j, const char *folder, uint64_t key, struct error *err) {
+    const bool existed = !access(folder, F_OK);
     if (!path_format(j->folder, err, "%s", folder) ||
         !path_format(j->layers_path, err, "%s/%016" PRIx64 ".layers", folder, key) ||
         !path_format(j->state_path, err, "%s/%016" PRIx64 ".state", folder, key) ||
@@ -36,6 +37,7 @@ bool journal_open(struct journal *j, const char *folder, uint64_t key, struct er
     }
     j->fd = fd;
     j->saved = !access(j->state_path, F_OK);
+    j->keeps_folder = existed && !j->saved && !str_ends_with(folder, JOURNAL_SUFFIX);
     j->hash = XXH3_createState();
     return (j->hash && XXH3_64bits_reset(j->hash) == XXH_OK) || error_memory(err);
 }
@@ -136,7 +138,7 @@ void journal_close(struct journal *j, bool finished) {
     } else {
         unlink(j->state_path);
         unlink(j->layers_path);
-        if (rmdir(j->folder) && errno == ENOTEMPTY)
+        if (!j->keeps_folder && rmdir(j->folder) && errno == ENOTEMPTY)
             log_info("'%s' holds other files, so it stays", j->folder);
     }
     close(j->fd);

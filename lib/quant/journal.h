@@ -16,8 +16,11 @@ struct journal {
     struct XXH3_state_s *hash;
     uint64_t length;
     bool saved;
+    bool keeps_folder; /* it was there before any run used it */
 };
 
+/* Ends the name of the default folder. */
+#define JOURNAL_SUFFIX ".met-work"
 #define JOURNAL_NONE ((struct journal){.fd = -1})
 
 bool journal_open(struct journal *journal, const char *folder, uint64_t key, struct error *err);

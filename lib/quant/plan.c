@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "lib/base/host.h"
+#include "lib/base/log.h"
 #include "lib/base/util.h"
 #include "lib/engine/runner.h"
 #include "lib/quant/ignore.h"
@@ -65,19 +66,30 @@ bool plan_read_options(struct quant_plan *plan, struct settings *settings, struc
     return true;
 }
 
+/* MODEL.toml is copied as it is. One that cannot be read is for the tools that use it to refuse. */
+static void warn_of_model_toml(struct source *source) {
+    struct settings theirs;
+    struct error ignored;
+    if (settings_init(&theirs, GROUP_MODEL | GROUP_PRECISION | GROUP_SAMPLING | GROUP_CHAT,
+                      &ignored) &&
+        runner_apply_model_toml(source, &theirs, &ignored) &&
+        !str_equal(settings_text(&theirs, OPT_DENSE_QUANTIZATION), "declared"))
+        log_warning("MODEL.toml is copied, and its dense_quantization needs plain weights; remove "
+                    "that key from the output");
+    settings_release(&theirs);
+}
+
 static bool open_model(struct quant_plan *plan, struct settings *settings, struct error *err) {
     plan->source = source_open(settings_text(settings, OPT_MODEL), err);
     if (!plan->source || !(plan->config = runner_read_config(plan->source, err)))
         return false;
+    if (!(plan->model = model_new(plan->config, settings, err)))
+        return false;
     /* A config that declares only the KV cache's scales still has plain weights. */
-    plan->model = model_new(plan->config, settings, err);
-    bool quantized =
-        plan->model ? plan->model->quantized : json_get(plan->config, CONFIG_KEY) != NULL;
-    if (quantized || source_has(plan->source, "hf_quant_config.json"))
+    if (plan->model->quantized || source_has(plan->source, "hf_quant_config.json"))
         return error_fail(err, "'%s' is already quantized; start from the original weights",
                           source_name(plan->source));
-    if (!plan->model)
-        return false;
+    warn_of_model_toml(plan->source);
     plan->model->keeps_leftovers = true;
     return (plan->tensors = tensors_open(plan->source, err)) &&
            model_bind(plan->model, plan->tensors, err);

@@ -12,6 +12,18 @@
 #include "lib/store/destination.h"
 #include "lib/store/path.h"
 
+static bool check_report(struct quantize *job, const struct destination *to,
+                         struct settings *settings, struct error *err) {
+    const char *name = settings_text(settings, OPT_REPORT);
+    if (!name)
+        return true;
+    if (!str_equal(name, "-"))
+        return destination_find_beside(to, name, job->inputs, job->report, err) ||
+               error_prefix(err, "--report");
+    return to && to->is_stdout ? error_usage(err, "--report and -o both name stdout")
+                               : path_format(job->report, err, "-");
+}
+
 /* Work goes beside OUT itself, wherever a name like "." leads. A pipe has no such place. */
 static bool check_output(struct quantize *job, struct settings *settings, struct error *err) {
     struct destination to;
@@ -21,12 +33,15 @@ static bool check_output(struct quantize *job, struct settings *settings, struct
     job->inputs[0] = settings_text(settings, OPT_MODEL);
     job->inputs[1] = settings_text(settings, OPT_DATA);
     if (!job->output)
-        return settings_on(settings, OPT_DRY_RUN) ||
-               error_usage(err, "no output; give -o with a directory, an archive, or - for stdout");
-    if (!destination_find(&to, job->output, job->force, job->inputs, err))
+        return settings_on(settings, OPT_DRY_RUN)
+                   ? check_report(job, NULL, settings, err)
+                   : error_usage(
+                         err, "no output; give -o with a directory, an archive, or - for stdout");
+    if (!destination_find(&to, job->output, job->force, job->inputs, err) ||
+        !check_report(job, &to, settings, err))
         return false;
     if (job->inputs[1] && !to.is_stdout &&
-        !(path_format(beside, err, "%s.met-work", to.path) &&
+        !(path_format(beside, err, "%s" JOURNAL_SUFFIX, to.path) &&
           settings_set(settings, OPT_WORK_DIR, beside, FROM_DEFAULT, err)))
         return false;
     job->work_dir = settings_text(settings, OPT_WORK_DIR);
@@ -44,9 +59,7 @@ static bool check_memory(const struct quant_plan *plan, struct error *err) {
 }
 
 bool quantize_prepare(struct quantize *job, struct settings *settings, struct error *err) {
-    job->report = settings_text(settings, OPT_REPORT);
     return plan_read_options(&job->plan, settings, err) && check_output(job, settings, err) &&
-           (!job->report || report_check_path(job->report, job->output, job->inputs, err)) &&
            plan_make(&job->plan, settings, err) && check_memory(&job->plan, err);
 }
 
@@ -139,7 +152,7 @@ bool quantize_run(struct quantize *job, const struct settings *settings, struct 
     journal_close(&journal, ok);
     if (ok)
         report_log(plan, outcomes);
-    ok = ok && (!job->report || report_write(job->report, plan, outcomes, settings, err));
+    ok = ok && (!*job->report || report_write(job->report, plan, outcomes, settings, err));
     free(outcomes);
     return ok;
 }

@@ -1,12 +1,15 @@
 /* met-quantize, from its options to its output. */
 #pragma once
 
+#include <limits.h>
+
 #include "lib/quant/plan.h"
 
 /* A zeroed job is safe to release. Its texts belong to the settings. */
 struct quantize {
     struct quant_plan plan;
-    const char *output, *report, *work_dir;
+    const char *output, *work_dir;
+    char report[PATH_MAX]; /* empty for none */
     const char *inputs[3]; /* what the output must not replace; ends with NULL */
     bool force;
 };

@@ -1,16 +1,12 @@
 #include "lib/quant/report.h"
 
-#include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "lib/base/file.h"
 #include "lib/base/log.h"
 #include "lib/base/util.h"
 #include "lib/quant/factor.h"
-#include "lib/store/file_role.h"
 #include "lib/store/path.h"
 
 enum { REASON_SIZE = 160 };
@@ -93,36 +89,6 @@ static cJSON *report_json(const struct quant_plan *plan, const struct outcome *o
     json_put(&json, "layers", layers);
     json_put(&json, "fallbacks", fallbacks);
     return json;
-}
-
-static bool is_same_file(const char *a, const char *b) {
-    struct stat x, y;
-    return str_equal(a, b) ||
-           (!stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino);
-}
-
-bool report_check_path(const char *path, const char *output, const char *const *inputs,
-                       struct error *err) {
-    char copy[PATH_MAX];
-    struct stat status;
-    if (output && is_same_file(path, output))
-        return error_usage(err, "--report and -o both name '%s'", path);
-    if (str_equal(path, "-"))
-        return true;
-    if (!path_format(copy, err, "%s", path))
-        return false;
-    const char *folder = dirname(copy), *slash = strrchr(path, '/');
-    const bool is_model_file = file_role(slash ? slash + 1 : path) < ROLE_UNKNOWN;
-    const bool in_output = output && is_same_file(folder, output);
-    bool replaces = is_model_file && in_output;
-    for (; *inputs; inputs++)
-        replaces |= is_same_file(path, *inputs) || (is_model_file && is_same_file(folder, *inputs));
-    if (replaces)
-        return error_usage(err, "--report '%s' would replace data or part of a model", path);
-    if (!stat(path, &status) && !S_ISREG(status.st_mode))
-        return error_usage(err, "--report '%s' is not a regular file; - is stdout", path);
-    return in_output || !faccessat(AT_FDCWD, folder, W_OK | X_OK, AT_EACCESS) ||
-           error_errno(err, "--report: cannot write into the folder of '%s'", path);
 }
 
 bool report_write(const char *path, const struct quant_plan *plan, const struct outcome *outcomes,

@@ -65,28 +65,26 @@ static bool is_same_file(const struct stat *a, const struct stat *b) {
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-static bool is_within(const char *real, const char *outer) {
-    size_t length = strlen(outer);
-    return !strncmp(real, outer, length) && (!real[length] || real[length] == '/');
-}
-
 static bool lies_in(const char *path, const char *outer) {
     char real[PATH_MAX];
-    return realpath(path, real) && is_within(real, outer);
+    return realpath(path, real) && path_is_within(real, outer);
 }
 
 bool destination_holds(const struct destination *to, const char *path) {
     struct destination other = {.name = path};
     struct error ignored;
-    return !to->is_stdout && resolve(&other, &ignored) && is_within(other.path, to->path);
+    return !to->is_stdout && resolve(&other, &ignored) && path_is_within(other.path, to->path);
+}
+
+static bool is_open_as(int fd, const char *path) {
+    struct stat named, opened;
+    return !fstat(fd, &opened) && !stat(path, &named) && is_same_file(&named, &opened);
 }
 
 /* The files of a directory may be links to the destination's. */
 static bool holds_input(const struct destination *to, const char *input) {
-    struct stat ours, theirs;
     if (str_equal(input, "-"))
-        return !fstat(STDIN_FILENO, &theirs) && !stat(to->path, &ours) &&
-               is_same_file(&ours, &theirs);
+        return is_open_as(STDIN_FILENO, to->path);
     char path[PATH_MAX];
     struct error ignored;
     struct file_list list = {0};
@@ -124,7 +122,8 @@ static bool need_force(const struct destination *to, struct error *err) {
     return to->force || error_usage(err, "'%s' exists; pass --force to replace it", to->name);
 }
 
-/* A file of unknown use may be one that the last run copied, which only the staged output tells. */
+/* A note or a file of unknown use may be one that the last run copied, which only the staged output
+ * tells. */
 static bool check_contents(const struct destination *to, const struct file_list *old,
                            const struct staging *staging, struct error *err) {
     bool has_weights = false;
@@ -135,7 +134,7 @@ static bool check_contents(const struct destination *to, const struct file_list 
         if (!path_format(twin, err, STAGED "/%s", old->names[i]))
             return false;
         if (role == ROLE_FOREIGN ||
-            (role == ROLE_UNKNOWN && staging && faccessat(staging->fd, twin, F_OK, 0)))
+            (role > ROLE_COMPANION && staging && faccessat(staging->fd, twin, F_OK, 0)))
             return refuse_loss(to, old->names[i], err);
     }
     return !old->count || (has_weights ? need_force(to, err) : refuse_loss(to, old->names[0], err));
@@ -194,9 +193,35 @@ bool destination_find(struct destination *to, const char *name, bool force,
             return error_usage(err, "'%s' belongs to the hub cache" ANOTHER_NAME, name);
         if (!destination_check_losses(to, NULL, err))
             return false;
+        if (!to->filter && access(to->path, W_OK))
+            return error_errno(err, "cannot write in '%s'", name);
         choose_parent(to);
     }
     return !access(to->parent, W_OK) || error_errno(err, "cannot write in '%s'", to->parent);
+}
+
+bool destination_find_beside(const struct destination *to, const char *name,
+                             const char *const *inputs, char path[PATH_MAX], struct error *err) {
+    struct destination file = {.name = name};
+    struct stat status;
+    if (!resolve(&file, err))
+        return false;
+    const bool exists = !stat(file.path, &status), in_output = to && destination_holds(to, name);
+    const char *last = strrchr(file.path, '/') + 1;
+    if (to && (to->is_stdout ? is_open_as(STDOUT_FILENO, file.path)
+                             : path_is_within(to->path, file.path)))
+        return error_usage(err, "it and -o both name '%s'", name);
+    if (exists && !S_ISREG(status.st_mode))
+        return error_usage(err, "'%s' is not a regular file; - is stdout", name);
+    bool replaces = (exists || in_output) && file_role(last) != ROLE_UNKNOWN;
+    for (; exists && *inputs; inputs++)
+        replaces |= holds_input(&file, *inputs);
+    if (replaces || (in_output && to->filter))
+        return error_usage(err, "'%s' would replace data or part of a model", name);
+    memcpy(path, file.path, PATH_MAX);
+    file.path[last - file.path] = '\0';
+    return in_output || !access(file.path, W_OK | X_OK) ||
+           error_errno(err, "cannot write into the folder of '%s'", name);
 }
 
 /* Some file systems cannot sync a directory, and the files' own bytes are safe already. */
@@ -224,12 +249,28 @@ static bool move_entries(const char *from, const char *into, bool config, struct
     return ok;
 }
 
-/* The config goes first and comes last, so a mixture of the two models never loads. */
+/* A config leaves first and arrives last, so a mixture of two models never loads. */
+static bool move_out(const char *path, const char *into, struct error *err) {
+    return move_entries(path, into, true, err) && move_entries(path, into, false, err);
+}
+
+static bool move_in(const char *from, const char *path, struct error *err) {
+    return move_entries(from, path, false, err) && move_entries(from, path, true, err);
+}
+
+/* After a failure, the old contents go back. */
 static bool swap_contents(const char *path, const char *staged, const char *old,
                           struct error *err) {
-    return (!mkdir(old, 0700) || error_errno(err, "cannot create '%s'", old)) &&
-           move_entries(path, old, true, err) && move_entries(path, old, false, err) &&
-           move_entries(staged, path, false, err) && move_entries(staged, path, true, err);
+    struct error ignored;
+    if (mkdir(old, 0700))
+        return error_errno(err, "cannot create '%s'", old);
+    if (move_out(path, old, err)) {
+        if (move_in(staged, path, err))
+            return true;
+        move_out(path, staged, &ignored);
+    }
+    move_in(old, path, &ignored);
+    return false;
 }
 
 static bool swap(const char *path, const char *staged, const char *old) {

@@ -23,6 +23,10 @@ bool destination_find(struct destination *to, const char *name, bool force,
                       const char *const *inputs, struct error *err);
 /* Whether `path`, which need not exist, is the destination or lies within it. */
 bool destination_holds(const struct destination *to, const char *path);
+/* Where a file that goes with the model, such as a report, would be written: `name` with its links
+ * followed. It may replace a file, but no input and no part of any model. `to` may be NULL. */
+bool destination_find_beside(const struct destination *to, const char *name,
+                             const char *const *inputs, char path[PATH_MAX], struct error *err);
 /* As sink_check_losses. */
 bool destination_check_losses(const struct destination *to, const struct staging *staging,
                               struct error *err);

@@ -20,8 +20,9 @@ static const struct {
     {ROLE_COMPANION, "@(?(*_)config|tokenizer|vocab|added_tokens|special_tokens_map|tekken).json"},
     {ROLE_COMPANION,
      "@(merges.txt|vocab.txt|tokenizer.model*|spiece.model|*.bpe.model|*.tiktoken)"},
-    {ROLE_COMPANION, "@(chat_template.@(jinja|json)|MODEL.toml|recipe.yaml)"},
-    {ROLE_COMPANION, "@(README|LICEN[CS]E|NOTICE|COPYING|USE_POLICY)?(.md|.txt)"},
+    {ROLE_COMPANION, "chat_template.@(jinja|json)"},
+    {ROLE_NOTE, "@(MODEL.toml|recipe.yaml)"},
+    {ROLE_NOTE, "@(README|LICEN[CS]E|NOTICE|COPYING|USE_POLICY)?(.md|.txt)"},
 };
 
 enum file_role file_role(const char *name) {

@@ -47,6 +47,11 @@ bool path_normalize(char *path) {
     return true;
 }
 
+bool path_is_within(const char *real, const char *outer) {
+    size_t length = strlen(outer);
+    return !strncmp(real, outer, length) && (!real[length] || real[length] == '/');
+}
+
 bool path_format(char path[PATH_MAX], struct error *err, const char *format, ...) {
     va_list args;
     va_start(args, format);

@@ -12,6 +12,9 @@ bool path_is_plain(const char *path);
  * absolute or climbs above its start. */
 bool path_normalize(char *path);
 
+/* Whether `real` is `outer` or lies below it. Both are absolute, with their links followed. */
+bool path_is_within(const char *real, const char *outer);
+
 /* Fails if the result does not fit. */
 bool path_format(char path[PATH_MAX], struct error *err, const char *format, ...) PRINTF_LIKE(3);
 

@@ -7,6 +7,7 @@
 #include "lib/base/log.h"
 #include "lib/base/util.h"
 #include "lib/store/file_role.h"
+#include "lib/store/path.h"
 #include "lib/store/staging.h"
 
 #define SHARD_BYTES UINT64_C(5000000000)
@@ -51,7 +52,21 @@ static bool leave_out(struct copier *copier, const char *file) {
     return true;
 }
 
-static bool copy_file(struct copier *copier, const char *file, bool is_known, struct error *err) {
+/* A folder that came from elsewhere may link to a private file, which a copy would publish. The hub
+ * cache's links lead to its blobs. */
+static bool leads_outside(const struct source *source, const char *file) {
+    char path[PATH_MAX], real[PATH_MAX], root[PATH_MAX];
+    struct error ignored;
+    return path_format(path, &ignored, "%s/%s", source_name(source), file) &&
+           realpath(path, real) && realpath(source_name(source), root) &&
+           !path_is_within(real, root) && !strstr(real, "/blobs/");
+}
+
+static bool copy_file(struct copier *copier, const char *file, enum file_role role,
+                      struct error *err) {
+    const bool is_known = role < ROLE_UNKNOWN;
+    if (role > ROLE_COMPANION && leads_outside(copier->source, file))
+        return leave_out(copier, file);
     char block[COPY_BYTES];
     struct extent from;
     if (!source_find(copier->source, file, &from, err))
@@ -86,7 +101,7 @@ static bool copy_folder(struct copier *copier, const char *folder, struct error 
         else if (str_ends_with(file, "/"))
             ok = copy_folder(copier, file, err);
         else if (!is_replaced(copier, file))
-            ok = copy_file(copier, file, role == ROLE_COMPANION, err);
+            ok = copy_file(copier, file, role, err);
     }
     file_list_release(&list);
     return ok;

@@ -179,5 +179,10 @@ bool check_quantized(struct backend *one, struct backend *many, int round, uint6
     struct buffer alone = run_case(&c, (struct division){one, 1}, seed + 1);
     struct buffer together = run_case(&c, (struct division){many, c.in.rows}, seed + 2);
     int row = random_int(&seed, 0, c.in.rows - 1);
-    return same_bits(&alone, &together) && row_is_right(&c, row, buffer_row(&alone, row) + FIRST);
+    if (!same_bits(&alone, &together) || !row_is_right(&c, row, buffer_row(&alone, row) + FIRST))
+        return false;
+    buffer_row(&c.in, row)[random_int(&seed, 0, c.matrix.inputs - 1)] =
+        NAN; /* no rounding hides it */
+    together = run_case(&c, (struct division){many, c.in.rows}, seed + 2);
+    return isnan(buffer_row(&together, row)[FIRST]);
 }

@@ -176,6 +176,7 @@ def test_refusals_and_the_dry_run(calibrate, tmp_path):
         ("--force", 2, "without -o"),
         ("--kv-scales d", 2, "--kv-scales has no effect"),
         ("--fp8-kv-headroom 3", 2, "--headroom"),
+        ("--kv-cache-dtype fp8", 2, "compared with"),
         ("-o scales.json", 2, "cannot write a model"),
         ("--data d -o . --force", 2, "the input 'd'"),
     ]:

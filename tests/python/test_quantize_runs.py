@@ -138,6 +138,8 @@ def test_scales_of_the_cache_survive_in_either_order(quantize, build):
         ("--scheme fp8 --ignore re:.*k_proj -o out", "ignore both or neither"),
         ("--scheme fp8 --ignore Linear -o out", "nothing to quantize"),
         ("--scheme fp8 --report - -o -", "both name"),
+        ("--scheme fp8 --report ./out.tar -o out.tar", "both name"),
+        ("--scheme fp8 --report out -o out/", "both name"),
         ("--scheme fp8 --report llama/config.json -o out", "would replace"),
         ("--scheme fp8 --data data.jsonl --report ./data.jsonl -o out", "would replace"),
         ("--scheme fp8 --data data.jsonl --work-dir out/w -o out", "lies in"),
@@ -186,6 +188,28 @@ def test_zero_weights_stay_zero_and_idle_inputs_are_reported(quantize, scheme):
     assert [fallback["name"] for fallback in json.loads(done.stdout)["fallbacks"]] == [down]
     weights = read_weights(quantize.folder / "out")
     assert not weights[f"{UP}.weight"].any() and all(np.isfinite(x).all() for x in weights.values())
+
+
+def test_a_report_replaces_neither_stdin_nor_stdout_and_follows_a_link(quantize):
+    model, folder = quantize.model(), quantize.folder
+    (folder / "text").write_text("some text")
+    for flags, stream in [(["--data", "-", "-o", "out"], "stdin"), (["-o", "-"], "stdout")]:
+        with open(folder / "text", "r+b") as file:
+            options = quantize.options("-q", model, *W4, *flags, "--report", "text")
+            assert subprocess.run(**options, **{stream: file}).returncode == 2
+        assert (folder / "text").read_text() == "some text"
+    (folder / "link").symlink_to("text")
+    quantize.run(model, *W4, "-o", "out/", "--report", "link")
+    assert (folder / "link").is_symlink() and read_json(folder / "text")["version"] == 1
+
+
+def test_a_model_toml_that_asks_for_plain_weights_is_named(quantize):
+    model = quantize.model()
+    (quantize.folder / model / "MODEL.toml").write_text('[behavior]\ndense_quantization = "int8"\n')
+    assert "dense_quantization needs plain weights" in quantize.run(model, *W4, "-o", "out").stderr
+    command = [quantize.build / "bin/met-gen", "-m", quantize.folder / "out", "hi"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and "MODEL.toml: dense_quantization" in done.stderr
 
 
 def test_a_closed_pipe_ends_the_run_quietly(quantize):

@@ -153,6 +153,7 @@ def test_force_replaces_a_model_and_its_stale_files(store):
         {"config.json": b"{}"},
         {"thesis.txt": b""},
         MODEL | {"thesis.txt": b""},
+        MODEL | {"README.md": b"my card"},
         MODEL | {".git/HEAD": b""},
         MODEL | {"model.gguf": b""},
     ],
@@ -162,6 +163,14 @@ def test_force_loses_nothing_else(store, held):
     put(store.home / "out", held)
     assert list(held)[-1].split("/")[0] in store.error("copy", "in", "out", "force", status=2)
     assert files_of(store.home / "out") == held
+
+
+def test_a_link_to_a_file_elsewhere_is_not_published(store):
+    (store.home / "private").write_bytes(b"secret")
+    for name in ["notes.txt", "README.md"]:
+        (store.home / "in" / name).symlink_to("../private")
+    store.output("copy", "in", "out")
+    check_model(files_of(store.home / "out"))
 
 
 def test_force_never_replaces_an_input(store):
