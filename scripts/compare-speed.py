@@ -42,20 +42,21 @@ def time_met(args: argparse.Namespace, depth: str) -> Rates:
     return {phase: result[f"{phase}_tokens_per_s"] for phase in ("prefill", "decode")}
 
 
-def run_sibling(bench: str, name: str, flags: list[str]) -> list[dict[str, float]]:
-    """The JSON lines of another program in the folder of a peer's llama-bench."""
+def run_sibling(bench: str, name: str, flags: list[str]) -> list[str]:
+    """The output lines of another program in the folder of a peer's llama-bench."""
     program = Path(shutil.which(bench) or bench).resolve().with_name(name)
     with tempfile.TemporaryDirectory() as folder:  # it may leave a log file where it runs
-        done = run([str(program), *flags, "--output-format", "jsonl"], folder)
-    lines = (done.stdout + done.stderr).splitlines()
-    return [json.loads(line) for line in lines if line.startswith("{")]
+        done = run([str(program), *flags], folder)
+    return (done.stdout + done.stderr).splitlines()
 
 
 def time_sweep(args: argparse.Namespace, bench: str, gguf: str, depth: str) -> Rates:
     """ik_llama.cpp's llama-bench has no depth. Its llama-sweep-bench times every depth in turn."""
     context = str(int(depth) + int(args.p))
     flags = ["-m", gguf, "-t", args.threads, "-rtr", "-c", context, "-n", args.n]
-    for row in run_sibling(bench, "llama-sweep-bench", [*flags, "-b", args.p, "-ub", args.p]):
+    flags += ["-b", args.p, "-ub", args.p, "--output-format", "jsonl"]
+    lines = run_sibling(bench, "llama-sweep-bench", flags)
+    for row in (json.loads(line) for line in lines if line.startswith("{")):
         if row["n_kv"] == int(depth):
             return {"prefill": row["speed_pp"], "decode": row["speed_tg"]}
     sys.exit(f"llama-sweep-bench gave no figure at depth {depth}, which must be a multiple of -p")
@@ -67,7 +68,9 @@ def time_streams(args: argparse.Namespace, command: list[str], gguf: str, depth:
     flags = ["-m", gguf, "-t", args.threads, "-c", context, "-fa", "on"]
     flags += ["-rtr"] if "-rtr" in command else []
     flags += ["-npp", depth, "-ntg", args.n, "-npl", args.batch]
-    return {"decode": run_sibling(command[0], "llama-batched-bench", flags)[0]["speed_tg"]}
+    lines = run_sibling(command[0], "llama-batched-bench", flags)
+    names, *_, figures = (line.split("|") for line in lines if line.startswith("|"))
+    return {"decode": float(figures[[name.strip() for name in names].index("S_TG t/s")])}
 
 
 def time_peer(args: argparse.Namespace, peer: str, gguf: str, depth: str) -> Rates:
