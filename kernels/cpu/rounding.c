@@ -6,8 +6,10 @@
 /* The span of SCALING_BLOCKS beside float weights, which it only makes less exact. */
 enum { FLOATS_BLOCK = 32 };
 
-/* From this many rows on, widening the weights for pairs pays. */
-enum { PAIRS_FROM_ROWS = 24 };
+/* From this many rows on, widening the weights for pairs pays. FP4 costs the most to decode. */
+static int pairs_from_rows(enum format format) {
+    return format == FORMAT_FP4 ? 12 : 24;
+}
 
 /* Floats of a thread's working row: the inputs up to a whole block, then their steps. */
 static size_t working_values(int inputs) {
@@ -103,13 +105,15 @@ static bool gives_steps(struct rounding rounding) {
     return rounds_first(rounding) && rounding.format != FORMAT_FP8;
 }
 
-static void digitize_rows(void *context, int first, int end, int thread) {
+/* An item is a band, whose rows share cache lines. */
+static void digitize_bands(void *context, int first, int end, int thread) {
     const struct rounder *job = context;
     const struct matrix *matrix = job->matrix;
     const int count = matrix->inputs, padded = job->inputs.digits.blocks * job->inputs.digits.block;
     float *working = job->cpu->working_rows + thread * working_stride(count);
     float *steps = gives_steps(job->rounding) ? working + working_values(count) : NULL;
-    for (int row = first; row < end; row++) {
+    const int height = job->inputs.digits.rows;
+    for (int row = first * height; row < min_int(end * height, job->in->rows); row++) {
         const float *in = buffer_row(job->in, row);
         if (matrix->order || padded > count) {
             for (int k = 0; k < count; k++)
@@ -122,7 +126,7 @@ static void digitize_rows(void *context, int first, int end, int thread) {
             in = working;
         }
         struct band band = band_of(&job->inputs, row);
-        job->cpu->tier->digitize(&band, row % job->inputs.digits.rows, in, steps);
+        job->cpu->tier->digitize(&band, row % height, in, steps);
     }
 }
 
@@ -144,7 +148,7 @@ static struct band plan_bands(const struct rounder *job) {
     band.blocks = ceil_div(matrix->inputs, band.block);
     const struct cpu_tier *tier = job->cpu->tier;
     const int rows = job->in->rows;
-    band.pairs = tier->dot_pairs && rows >= PAIRS_FROM_ROWS &&
+    band.pairs = tier->dot_pairs && rows >= pairs_from_rows(band.format) &&
                  (band.digits == 2 || band.format == FORMAT_INT8);
     band.rows = ceil_div(rows, ceil_div(rows, tier->band_lines / (band.pairs ? 1 : band.digits)));
     return band;
@@ -155,7 +159,7 @@ struct inputs round_inputs(struct cpu *cpu, const struct buffer *in, struct roun
     struct rounder job = {cpu, in, matrix, rounding, .inputs.floats = *in};
     if ((int)matrix->format >= FLOAT_FORMATS) {
         job.inputs.digits = plan_bands(&job);
-        pool_run(cpu->pool, in->rows, digitize_rows, &job);
+        pool_run(cpu->pool, ceil_div(in->rows, job.inputs.digits.rows), digitize_bands, &job);
     } else if (rounding.scaling != SCALING_NONE) {
         if (rounding.scaling == SCALING_BLOCKS)
             job.rounding = (struct rounding){SCALING_BLOCKS, FORMAT_INT8, .span = FLOATS_BLOCK};
