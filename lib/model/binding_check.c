@@ -45,7 +45,7 @@ static bool same_order(const struct matrix *a, const struct matrix *b) {
                                 : a->order == b->order;
 }
 
-static bool can_join(const struct product *left, const struct product *right) {
+static bool can_join(const struct linear_part *left, const struct linear_part *right) {
     const struct matrix *a = &left->matrix, *b = &right->matrix;
     return (is_plain(a) && is_plain(b)) ||
            (a->format == b->format && a->group == b->group && a->scale_format == b->scale_format &&
@@ -54,12 +54,12 @@ static bool can_join(const struct product *left, const struct product *right) {
 }
 
 /* Appends the bond's product to its linear layer. */
-static void place(struct bond *bond, const struct product *product, struct inventory *inventory) {
+static void place(struct bond *bond, const struct linear_part *part, struct inventory *inventory) {
     struct linear *linear = bond->linear;
-    if (linear->count && can_join(&linear->products[linear->count - 1], product)) {
-        struct matrix *last = &linear->products[linear->count - 1].matrix;
+    if (linear->count && can_join(&linear->parts[linear->count - 1], part)) {
+        struct matrix *last = &linear->parts[linear->count - 1].matrix;
         last->outputs += bond->count;
-        if (last->format != product->matrix.format)
+        if (last->format != part->matrix.format)
             last->format = FORMAT_F32; /* which holds every plain format exactly */
     } else {
         if (bond->first % 16)
@@ -67,9 +67,9 @@ static void place(struct bond *bond, const struct product *product, struct inven
                            "'%s' is quantized unlike the projection before it, and then "
                            "must start at a multiple of 16 outputs, not at %d",
                            bond->path, bond->first);
-        linear->products[linear->count++] = *product;
+        linear->parts[linear->count++] = *part;
     }
-    bond->matrix = &linear->products[linear->count - 1].matrix;
+    bond->matrix = &linear->parts[linear->count - 1].matrix;
 }
 
 /* AutoGPTQ long gave every module a bias, of zeros where the model has none. */
@@ -89,22 +89,22 @@ static void take_empty_bias(const struct bond *bond, struct inventory *inventory
 }
 
 static void check_weights(struct binding *binding, struct bond *bond, struct inventory *inventory) {
-    struct product product = {.matrix = {bond->role, .outputs = bond->count, .inputs = bond->inputs,
-                                         .first = bond->first}};
+    struct linear_part part = {.matrix = {bond->role, .outputs = bond->count,
+                                          .inputs = bond->inputs, .first = bond->first}};
     if (!binding_scheme(binding, bond->layer, bond->module, inventory, &bond->storage.scheme))
         return;
-    storage_find(&bond->storage, &product, bond->path, inventory, &binding->orders);
+    storage_find(&bond->storage, &part, bond->path, inventory, &binding->orders);
     take_empty_bias(bond, inventory);
     bond->tensor = bond->storage.codes;
     const struct conversion *conversion = conversion_for(binding, bond);
     if (conversion) {
-        product.matrix.format = conversion->format;
-        product.matrix.group = conversion->group;
-        product.matrix.scale_format = conversion->group ? FORMAT_FP8 : FORMAT_F32;
-        product.roundings[INPUTS_DECLARED] = conversion->inputs;
+        part.matrix.format = conversion->format;
+        part.matrix.group = conversion->group;
+        part.matrix.scale_format = conversion->group ? FORMAT_FP8 : FORMAT_F32;
+        part.roundings[INPUTS_DECLARED] = conversion->inputs;
     }
-    product_derive_roundings(&product);
-    place(bond, &product, inventory);
+    linear_part_derive_roundings(&part);
+    place(bond, &part, inventory);
 }
 
 static void refuse_conversion(enum option_id id, const struct conversion *conversion,

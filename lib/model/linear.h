@@ -7,16 +7,16 @@
 enum { LINEAR_PARTS = 3, NVFP4_GROUP = 16, MXFP4_GROUP = 32 };
 
 /* A matrix, and what each mode means for its inputs. */
-struct product {
+struct linear_part {
     struct matrix matrix;
     struct rounding roundings[INPUT_MODES];
 };
 
-/* The modules of a fused layer share one product unless they are quantized in different ways.
- * Products lie side by side, in ascending order. */
+/* The modules of a fused layer share one part unless they are quantized in different ways.
+ * Parts lie side by side, in ascending order. */
 struct linear {
     int count;
-    struct product products[LINEAR_PARTS];
+    struct linear_part parts[LINEAR_PARTS];
     const struct ladder *ladder;
     struct buffer bias; /* its width is 0 where there is none */
 };
@@ -28,7 +28,7 @@ static inline const struct buffer *buffer_if_present(const struct buffer *buffer
 static inline void linear_apply(struct backend *b, struct buffer *out, const struct buffer *in,
                                 const struct linear *linear, int rows) {
     enum input_mode mode = ladder_mode(linear->ladder, rows);
-    for (const struct product *p = linear->products; p < linear->products + linear->count; p++)
+    for (const struct linear_part *p = linear->parts; p < linear->parts + linear->count; p++)
         b->ops->matmul(b, out, in, p->roundings[mode], &p->matrix, buffer_if_present(&linear->bias),
                        rows);
 }

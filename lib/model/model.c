@@ -183,7 +183,7 @@ static void print_products(const struct model *model, bool of_head, struct buf *
         bool wanted = linear && (of_head ? linear == model_head(model) : bond->layer >= 0);
         for (int i = 0; wanted && i < linear->count; i++) {
             buf_add_char(&one, '\n');
-            product_print(&linear->products[i], linear->ladder, &one);
+            linear_part_print(&linear->parts[i], linear->ladder, &one);
             buf_add_char(&one, '\n');
             if (!one.failed && !strstr(buf_str(&seen), one.data)) {
                 buf_printf(out, "%s%.*s", seen.length ? " + " : "", (int)one.length - 2,
@@ -210,7 +210,7 @@ void model_print_precision(const struct model *model, struct buf *out) {
 
 static void add_linear(struct model_work *work, const struct linear *linear) {
     for (int i = 0; i < linear->count; i++) {
-        const struct matrix *matrix = &linear->products[i].matrix;
+        const struct matrix *matrix = &linear->parts[i].matrix;
         work->weight_bytes += (double)matrix_bytes(matrix);
         work->multiply_adds += (double)matrix->outputs * matrix->inputs;
     }

@@ -41,7 +41,7 @@ bool model_bind(struct model *model, const struct tensor_set *tensors, struct er
 void model_free(struct model *model);
 
 static inline const struct matrix *model_embedding(const struct model *model) {
-    return &model->embedding.products[0].matrix;
+    return &model->embedding.parts[0].matrix;
 }
 
 static inline const struct linear *model_head(const struct model *model) {

@@ -67,9 +67,9 @@ void precision_print(const struct precision *precision, struct buf *out) {
     buf_release(&canonical);
 }
 
-void product_derive_roundings(struct product *product) {
-    const struct matrix *matrix = &product->matrix;
-    struct rounding *of = product->roundings, declared = of[INPUTS_DECLARED];
+void linear_part_derive_roundings(struct linear_part *part) {
+    const struct matrix *matrix = &part->matrix;
+    struct rounding *of = part->roundings, declared = of[INPUTS_DECLARED];
     bool block_scaled = matrix->format == FORMAT_FP8 && matrix->group;
     of[INPUTS_BF16] = (struct rounding){0};
     of[INPUTS_INT8] = (struct rounding){SCALING_BLOCKS, .format = FORMAT_INT8};
@@ -80,9 +80,10 @@ void product_derive_roundings(struct product *product) {
     of[INPUTS_ADAPTIVE] = of[(int)matrix->format < FLOAT_FORMATS ? INPUTS_BF16 : INPUTS_INT8];
 }
 
-void product_print(const struct product *product, const struct ladder *ladder, struct buf *out) {
-    const struct matrix *matrix = &product->matrix;
-    const struct rounding *inputs = &product->roundings[INPUTS_DECLARED];
+void linear_part_print(const struct linear_part *part, const struct ladder *ladder,
+                       struct buf *out) {
+    const struct matrix *matrix = &part->matrix;
+    const struct rounding *inputs = &part->roundings[INPUTS_DECLARED];
     if (matrix->format == FORMAT_FP4)
         buf_add_str(out, matrix->scale_format == FORMAT_FP8 ? "nv" : "mx");
     buf_add_str(out, formats[matrix->format].name);

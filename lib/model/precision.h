@@ -23,7 +23,8 @@ bool precision_read(struct precision *precision, struct settings *settings, stru
 /* Appends each setting that is not `declared`, after a comma. */
 void precision_print(const struct precision *precision, struct buf *out);
 
-/* Sets the product's other roundings, from its matrix and its INPUTS_DECLARED. */
-void product_derive_roundings(struct product *product);
+/* Sets the part's other roundings, from its matrix and its INPUTS_DECLARED. */
+void linear_part_derive_roundings(struct linear_part *part);
 /* Appends its format, and the declared rounding if `ladder` ever uses it: "fp8 (fp8 inputs)". */
-void product_print(const struct product *product, const struct ladder *ladder, struct buf *out);
+void linear_part_print(const struct linear_part *part, const struct ladder *ladder,
+                       struct buf *out);

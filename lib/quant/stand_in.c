@@ -16,23 +16,23 @@ static struct rounding input_rounding(const struct recipe *recipe, float input_p
 
 bool stand_in_init(struct linear *linear, struct backend *b, const struct recipe *recipe,
                    const struct projection *projection, float input_peak, struct error *err) {
-    struct product *product = linear->products;
+    struct linear_part *part = linear->parts;
     linear->count = 1;
-    product->roundings[INPUTS_DECLARED] = input_rounding(recipe, input_peak);
-    product->matrix = (struct matrix){
-        .role = product->matrix.role,
+    part->roundings[INPUTS_DECLARED] = input_rounding(recipe, input_peak);
+    part->matrix = (struct matrix){
+        .role = part->matrix.role,
         .format = recipe->preset->format,
         .outputs = projection->outputs,
         .inputs = projection->inputs,
         .group = recipe->group,
         .scale_format = preset_has_global_scale(recipe->preset) ? FORMAT_FP8 : FORMAT_F32,
     };
-    return b->ops->matrix_init(b, &product->matrix) || error_memory(err);
+    return b->ops->matrix_init(b, &part->matrix) || error_memory(err);
 }
 
 void stand_in_fill(struct linear *linear, struct backend *b, const struct recipe *recipe,
                    const struct encoding *job, int first) {
-    struct matrix *matrix = &linear->products->matrix;
+    struct matrix *matrix = &linear->parts->matrix;
     const float gain = 1 / scales_weight_global(recipe, job->projection);
     b->ops->matrix_fill(b, matrix, PLANE_CODES, first, job->count, matrix->format, job->codes);
     b->ops->matrix_fill(b, matrix, matrix->group ? PLANE_SCALES : PLANE_GAINS, first, job->count,

@@ -160,7 +160,8 @@ static const int32_t *read_order(const struct search *s, struct arena *arena) {
     return NULL;
 }
 
-static void take_tensors(const struct search *s, struct storage *storage, struct product *product) {
+static void take_tensors(const struct search *s, struct storage *storage,
+                         struct linear_part *part) {
     storage->codes = take(s, s->suffixes->codes, codes_shape(s));
     storage->scales = take(s, s->suffixes->scales, scales_shape(s));
     if (s->scheme->asymmetric || scheme_is_transposed(s->scheme))
@@ -169,9 +170,9 @@ static void take_tensors(const struct search *s, struct storage *storage, struct
         check_recorded_shape(s);
     if (is_fp4(s->scheme, NVFP4_GROUP))
         storage->gain = read_scale(s, s->suffixes->global_scale, s->suffixes->globals_divide);
-    read_input_scales(s, &product->roundings[INPUTS_DECLARED]);
-    if (product->matrix.group && storage->scales && !scales_are_exponents(storage->scales))
-        product->matrix.scale_format = tensor_format(storage->scales);
+    read_input_scales(s, &part->roundings[INPUTS_DECLARED]);
+    if (part->matrix.group && storage->scales && !scales_are_exponents(storage->scales))
+        part->matrix.scale_format = tensor_format(storage->scales);
 }
 
 static void find_plain(struct storage *storage, struct matrix *matrix, const char *path,
@@ -194,10 +195,10 @@ static void shape_matrix(struct matrix *matrix, const struct scheme *scheme) {
     matrix->scale_format = is_fp4(scheme, NVFP4_GROUP) ? FORMAT_FP8 : FORMAT_BF16;
 }
 
-void storage_find(struct storage *storage, struct product *product, const char *path,
+void storage_find(struct storage *storage, struct linear_part *part, const char *path,
                   struct inventory *inventory, struct arena *arena) {
     const struct scheme *scheme = &storage->scheme;
-    struct matrix *matrix = &product->matrix;
+    struct matrix *matrix = &part->matrix;
     storage->gain = 1;
     if (scheme->dialect == DIALECT_PLAIN) {
         find_plain(storage, matrix, path, inventory);
@@ -215,10 +216,10 @@ void storage_find(struct storage *storage, struct product *product, const char *
     };
     check_widths(&s);
     shape_matrix(matrix, scheme);
-    struct rounding *inputs = &product->roundings[INPUTS_DECLARED];
+    struct rounding *inputs = &part->roundings[INPUTS_DECLARED];
     *inputs = scheme->inputs;
     if (inventory->tensors)
-        take_tensors(&s, storage, product);
+        take_tensors(&s, storage, part);
     else if (inputs->scaling == SCALING_STATIC || inputs->scaling == SCALING_NVFP4)
         inputs->scale = 0x1p-5f; /* fits the inputs of random weights, which lie near 1 */
     matrix->order = read_order(&s, arena);

@@ -15,7 +15,7 @@ struct storage {
 /* Takes the tensors that `storage->scheme` gives the module at `path`. `product` comes with its
  * matrix's shape, and gets the rest of it and its declared rounding; an order goes in `arena`. An
  * inventory without tensors stands for random weights. Faults go to the inventory. */
-void storage_find(struct storage *storage, struct product *product, const char *path,
+void storage_find(struct storage *storage, struct linear_part *part, const char *path,
                   struct inventory *inventory, struct arena *arena);
 
 /* Whether the module at `path` has the scales of a quantized `scheme`. */
