@@ -9,12 +9,12 @@ static void check_scheme(struct scheme scheme) {
     struct error err;
     struct inventory inventory;
     struct arena orders = {0};
-    struct product product = {.matrix = {.outputs = 72, .inputs = 160}};
+    struct linear_part part = {.matrix = {.outputs = 72, .inputs = 160}};
     inventory_init(&inventory, NULL, &err);
-    storage_find(&(struct storage){.scheme = scheme}, &product, "module", &inventory, &orders);
-    const struct matrix *matrix = &product.matrix;
+    storage_find(&(struct storage){.scheme = scheme}, &part, "module", &inventory, &orders);
+    const struct matrix *matrix = &part.matrix;
     bool integers = matrix->format == FORMAT_INT4 || matrix->format == FORMAT_INT8;
-    if (matrix->group % 16 || product.roundings[INPUTS_DECLARED].span % 16 ||
+    if (matrix->group % 16 || part.roundings[INPUTS_DECLARED].span % 16 ||
         ((matrix->has_zeros || matrix->order) && !(integers && matrix->group)))
         abort();
     arena_release(&orders);
