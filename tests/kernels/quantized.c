@@ -98,7 +98,7 @@ static double weight_of(const struct quantized_case *c, int output, int k) {
 
 /* No input is above 1, so half a digit bounds what digits lose. Errors add like a random walk. */
 static bool row_is_right(const struct quantized_case *c, int row, const float *out) {
-    float x[MOST_INPUTS];
+    float x[MOST_INPUTS] = {0};
     expected_inputs(c, row, x);
     const double loss = c->rounding.scaling == SCALING_BLOCKS ? 0.5 / 127 : 0.5 / 32512;
     for (int output = 0; output < c->matrix.outputs; output++) {
